@@ -1,0 +1,55 @@
+"""The classes that each item might have. Features and scores align with these rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from taxostack_core import ragged
+from taxostack_core.topk import TOP, TopK, pair_keys, split_keys
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Item i has the rows offsets[i]:offsets[i+1], in order of class code."""
+
+    offsets: np.ndarray
+    classes: np.ndarray
+
+    @staticmethod
+    def union(photo_offsets: np.ndarray, proposals: Sequence[np.ndarray]) -> "Candidates":
+        """`proposals` are arrays of classes with a row a photo. Labels play no part."""
+        proposed = np.hstack(proposals)
+        keys = np.sort(pair_keys(ragged.owners(photo_offsets)[:, None], proposed)[proposed >= 0])
+        items, classes = split_keys(keys[np.append(True, keys[1:] != keys[:-1])])
+        sizes = np.bincount(items, minlength=len(photo_offsets) - 1)
+        return Candidates(ragged.offsets_of(sizes), classes)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Candidates"]) -> "Candidates":
+        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+        return Candidates(ragged.offsets_of(sizes), np.concatenate([p.classes for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        return ragged.owners(self.offsets)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return pair_keys(self.owner, self.classes)
+
+    def rows_of(self, items: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """-1 where the class is not a candidate."""
+        keys = pair_keys(items, classes)
+        rows = np.minimum(np.searchsorted(self._keys, keys), len(self) - 1)
+        return np.where(self._keys[rows] == keys, rows, -1)
+
+    def target(self, labels: np.ndarray) -> np.ndarray:
+        return self.classes == labels[self.owner]
+
+    def ranked(self, scores: np.ndarray, width: int = TOP) -> TopK:
+        return TopK.from_entries(self.owner, self.classes, scores, len(self.offsets) - 1, width)

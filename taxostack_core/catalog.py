@@ -1,0 +1,135 @@
+"""Items, their photos and their classes, in flat arrays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from taxostack_core import ragged
+from taxostack_core.errors import UserError
+from taxostack_core.limits import MAX_PHOTOS_PER_ITEM
+from taxostack_core.photos import PhotoBytes, Photos
+from taxostack_core.taxonomy import Taxonomy
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Item i owns photos offsets[i]:offsets[i+1]. Items of one group must share a fold."""
+
+    source: str
+    ids: pd.Index
+    offsets: np.ndarray
+    photos: Photos
+    labels: np.ndarray
+    taxonomy: Taxonomy
+    groups: np.ndarray
+    # Where each item starts in the source, counted in `place_unit`; for messages.
+    places: np.ndarray
+    place_unit: str | None = None
+
+    @staticmethod
+    def build(
+        source: str,
+        ids: list[str],
+        sizes: np.ndarray,
+        photos: Photos,
+        labels: list[str] | None = None,
+        groups: np.ndarray | None = None,
+        places: np.ndarray | None = None,
+        place_unit: str | None = None,
+    ) -> "Catalog":
+        """An empty label means that the item has none."""
+        taxonomy = Taxonomy.of(sorted(set(labels or []) - {""}))
+        numbers = np.arange(len(ids))
+        catalog = Catalog(
+            source=source,
+            ids=pd.Index(ids, dtype=str),
+            offsets=ragged.offsets_of(sizes),
+            photos=photos,
+            labels=taxonomy.codes(labels or [""] * len(ids)).astype(np.int32),
+            taxonomy=taxonomy,
+            groups=numbers if groups is None else groups,
+            places=numbers if places is None else places,
+            place_unit=place_unit,
+        )
+        if not ids:
+            raise UserError(f"{source} holds no items.")
+        if sizes.max() > MAX_PHOTOS_PER_ITEM:
+            raise UserError(
+                f"{catalog.where(int(sizes.argmax()))} has {sizes.max():,} photos; "
+                f"the limit is {MAX_PHOTOS_PER_ITEM:,} an item. Is this the right id column?"
+            )
+        return catalog
+
+    @staticmethod
+    def of_uploads(items: list[list[bytes]], ids: list[str] | None = None) -> "Catalog":
+        photos = PhotoBytes([photo for item in items for photo in item])
+        return Catalog.build(
+            "the upload", ids or [""] * len(items), np.array(list(map(len, items))), photos
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def where(self, item: int) -> str:
+        place = f", {self.place_unit} {self.places[item]}" if self.place_unit else ""
+        return f"{self.source}{place}: item '{self.ids[item]}'"
+
+    def take(self, items: np.ndarray) -> "Catalog":
+        offsets, rows = ragged.select(self.offsets, items)
+        return replace(
+            self,
+            ids=self.ids[items],
+            offsets=offsets,
+            photos=self.photos.take(rows),
+            labels=self.labels[items],
+            groups=self.groups[items],
+            places=self.places[items],
+        )
+
+    def without_faults(self, faults: dict[int, str]) -> tuple[np.ndarray, list[dict[str, str]]]:
+        """A mask of the sound photos, and a line for each faulty one and each item with none."""
+        sound = np.ones(len(self.photos), bool)
+        sound[list(faults)] = False
+        owner = ragged.owners(self.offsets)
+        lines = [
+            (self.ids[owner[row]], self.photos.name(row), faults[row]) for row in sorted(faults)
+        ]
+        lines += [(item, "", "no photo is named") for item in self.ids[np.diff(self.offsets) == 0]]
+        return sound, [dict(zip(("id", "file", "cause"), line, strict=True)) for line in lines]
+
+    def with_photos(self, kept: np.ndarray) -> tuple["Catalog", np.ndarray]:
+        """Only the photos marked `kept` and the items that still have one, with their numbers."""
+        if kept.all() and np.diff(self.offsets).all():
+            return self, np.arange(len(self))
+        offsets = ragged.offsets_of(kept)[self.offsets]
+        items = np.flatnonzero(np.diff(offsets))
+        thinned = replace(self, offsets=offsets, photos=self.photos.take(np.flatnonzero(kept)))
+        return thinned.take(items), items
+
+    def coded_as(self, taxonomy: Taxonomy) -> "Catalog":
+        """Labels matched by name. One that `taxonomy` lacks becomes NO_LABEL."""
+        codes = np.append(taxonomy.codes(self.taxonomy.labels), NO_LABEL).astype(np.int32)
+        return replace(self, labels=codes[self.labels], taxonomy=taxonomy)
+
+    def require_labels(self) -> None:
+        missing = np.flatnonzero(self.labels == NO_LABEL)
+        if len(missing) == len(self):
+            raise UserError(
+                f"{self.source} has no labels. Put photos in class folders, "
+                "or give a manifest with a 'label' column (see --label-column)."
+            )
+        if len(missing):
+            raise UserError(f"{self.where(missing[0])} has no label ({len(missing):,} in all).")
+
+    def id_numbers(self, strict: bool = True) -> np.ndarray:
+        """Unless `strict`, an id that is not a number is -1."""
+        whole = np.asarray(self.ids.str.fullmatch(r"[0-9]{1,18}"))
+        if strict and not whole.all():
+            raise UserError(
+                f"{self.where(int(whole.argmin()))}: the ID prior needs ids that are whole "
+                "numbers of up to 18 digits (see evidence.id_prior)."
+            )
+        return self.ids.where(whole, "-1").astype("int64[pyarrow]").to_numpy(np.int64)

@@ -1,0 +1,184 @@
+"""Settings: frozen, checked, and read from TOML. docs/configuration.md describes each."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from taxostack_core.errors import UserError
+
+Preset = Literal["auto", "fast", "finetune", "cdiscount"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Routes = Literal["joint", "separate", "both"]
+Level2Learner = Literal["lightgbm", "xgboost", "catboost", "random_forest", "extra_trees"]
+Level3Learner = Literal["lightgbm", "lightgbm_deep", "lightgbm_random", "xgboost"]
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    number = r"(\d+(?:\.\d+)?)"
+    match = re.fullmatch(f"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", value.strip())
+    if not match:
+        raise ValueError(f"'{value}' is not a time such as 90s, 10m or 1h30m")
+    return sum(float(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Size = Annotated[int, Field(ge=16, le=1024)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+            name = ".".join(map(str, first["loc"]))
+            raise UserError(f"Setting '{name}': {cause.removeprefix('Value error, ')}.") from error
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with these values; None leaves a setting as it is."""
+        return self.checked(_merged(self.model_dump(), values))
+
+
+class Columns(Settings):
+    """None stands for the usual name, which a manifest may lack."""
+
+    image: Names = ("image",)
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+
+
+class Backbone(Settings):
+    name: str
+    size: Size = 224
+    pretrained: bool = True
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}@{self.size}"
+
+
+class Network(Backbone):
+    mode: Literal["kfold", "holdout", "once"] = "kfold"
+    from_head: bool = True
+    frozen: Annotated[float, Field(ge=0, lt=1)] = 0
+
+
+class Training(Settings):
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    patience: Count = 2
+    max_epochs: Count = 60
+
+
+class FoldSettings(Settings):
+    count: Annotated[int, Field(ge=2, le=20)] = 5
+    lookalikes: bool = True
+
+
+class EvidenceSettings(Settings):
+    hashes: bool = True
+    neighbours: bool = True
+    frequency: bool = True
+    id_prior: bool = False
+    id_window: Annotated[int, Field(ge=2)] = 50_000
+
+
+class StackSettings(Settings):
+    level2: tuple[Level2Learner, ...] = (
+        "lightgbm", "xgboost", "catboost", "extra_trees", "random_forest",
+    )  # fmt: skip
+    level3: tuple[Level3Learner, ...] = ("lightgbm", "xgboost", "lightgbm_deep", "lightgbm_random")
+    routes: Routes = "joint"
+    max_items: Annotated[int, Field(ge=100)] = 100_000
+
+
+class RunSettings(Settings):
+    """What every kind of fit has."""
+
+    time_limit: Seconds | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    device: Device = "auto"
+    image_size: Size = 224
+    pretrained: bool = True
+    cache_gb: Annotated[float, Field(ge=0)] = 20
+    columns: Columns = Columns()
+
+
+class Config(RunSettings):
+    preset: Preset = "auto"
+    backbones: Names = ()
+    trunks: tuple[Backbone, ...] | None = None
+    networks: tuple[Network, ...] | None = None
+    scores: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
+    embedding: bool = False
+    taxonomy: Path | None = None
+    cluster: str | None = None
+    int8: bool = True
+    training: Training = Training()
+    folds: FoldSettings = FoldSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
+    stack: StackSettings = StackSettings()
+
+
+class EmbedConfig(RunSettings):
+    backbone: str | None = None
+    batch_size: Annotated[int, Field(ge=4)] = 32
+    max_epochs: Count = 10
+    backbone_learning_rate: Annotated[float, Field(gt=0)] = 5e-5
+    head_learning_rate: Annotated[float, Field(gt=0)] = 5e-3
+
+
+# Unlike the other presets, the published recipe fixes more than its members.
+CDISCOUNT = {
+    "image_size": 180,
+    "folds": {"lookalikes": False},
+    "evidence": {"id_prior": True},
+    "stack": {"routes": "both"},
+    "training": {"label_smoothing": 0},
+}
+
+ConfigSource = str | Path | dict[str, Any] | None
+
+
+def read_settings(source: ConfigSource, **options: Any) -> dict[str, Any]:
+    """The file's values, overridden by the options that were given."""
+    if isinstance(source, str | Path):
+        try:
+            source = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot read the settings in {source}: {error}") from error
+    return _merged(source or {}, options)
+
+
+def load_config(source: ConfigSource = None, **options: Any) -> Config:
+    values = read_settings(source, **options)
+    if values.get("preset") == "cdiscount":
+        values = _merged(CDISCOUNT, values)
+    return Config.checked(values)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        if isinstance(value, dict) and isinstance(base.get(name, {}), dict):
+            merged[name] = _merged(base.get(name, {}), value)
+        elif value is not None:
+            merged[name] = value
+    return merged

@@ -1,0 +1,142 @@
+"""A model on disk: model.json, and parts that are named after their own checksum.
+
+Parts never change, so replacing model.json alone swaps one whole model for another.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from taxostack_core.errors import UserError
+from taxostack_core.storage import Arrays, pack, read_json, unpack, write_file, write_json
+
+FORMAT_VERSION = 1
+INDEX = "model.json"
+PART_NAME = re.compile(r"[0-9a-f]{32}\.[a-z0-9]+")
+
+Card = TypeVar("Card", bound=BaseModel)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A folder of checksummed files."""
+
+    path: Path
+
+    def put(self, content: bytes, suffix: str) -> str:
+        name = f"{_checksum(content)}.{suffix}"
+        if not (self.path / name).exists():
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_file(self.path / name, content)
+        return name
+
+    def put_arrays(self, arrays: Arrays) -> str:
+        return self.put(pack(arrays), "safetensors")
+
+    def read(self, name: str) -> bytes:
+        content = self.file(name).read_bytes()
+        if not name.startswith(_checksum(content)):
+            raise self.damaged(f"{name} has changed since it was written")
+        return content
+
+    def arrays(self, name: str) -> Arrays:
+        return unpack(self.read(name))
+
+    def file(self, name: str) -> Path:
+        if not PART_NAME.fullmatch(name) or (self.path / name).is_symlink():
+            raise self.damaged(f"'{name}' points outside the folder")
+        if not (self.path / name).is_file():
+            raise self.damaged(f"{name} is missing")
+        return self.path / name
+
+    def damaged(self, cause: str) -> UserError:
+        return UserError(f"The model in {self.path} is damaged: {cause}. Copy or fit it again.")
+
+
+@dataclass(frozen=True)
+class ModelFolder(Parts):
+    @staticmethod
+    def find(path: str | Path) -> "ModelFolder":
+        """Accepts a run, or a model folder that was copied out of one."""
+        for folder in (Path(path) / "model", Path(path)):
+            if (folder / INDEX).is_file():
+                return ModelFolder(folder.absolute())
+        raise UserError(f"{path} holds no finished model. `taxostack fit` makes one.")
+
+    def kind(self) -> str:
+        return str(self._card()["kind"])
+
+    def require_kind(self, kind: str) -> None:
+        """Before a fit, which may replace a damaged model but not one of another kind."""
+        try:
+            stored = self.kind()
+        except (UserError, OSError):
+            return
+        if stored != kind:
+            raise UserError(
+                f"{self.path} holds a model of the kind '{stored}'. Choose another --out."
+            )
+
+    def load(self, card_type: type[Card]) -> Card:
+        stored, wanted = self._card(), card_type.model_fields["kind"].default
+        if stored["kind"] != wanted:
+            raise UserError(
+                f"{self.path} holds a model of the kind '{stored['kind']}', not '{wanted}'."
+            )
+        try:
+            card = card_type.model_validate(stored)
+        except ValidationError as error:
+            raise self.damaged(f"{INDEX} has no valid '{error.errors()[0]['loc'][0]}'") from error
+        for name in part_names(card):
+            self.file(name)
+        return card
+
+    def _card(self) -> dict[str, Any]:
+        if (self.path / INDEX).is_symlink():
+            raise self.damaged(f"'{INDEX}' points outside the folder")
+        try:
+            index = read_json(self.path / INDEX)
+            if index["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"The model in {self.path} has format {index['format_version']}, and this "
+                    f"taxostack reads up to {FORMAT_VERSION}. Upgrade taxostack."
+                )
+            return {**index["card"], "kind": index["card"]["kind"]}
+        except (ValueError, KeyError, TypeError) as error:
+            raise self.damaged(f"{INDEX} cannot be read ({error})") from error
+
+    def publish(self, card: BaseModel, source: Parts) -> None:
+        """Bring in the card's parts, switch to it, then clear what it does not use."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        names = part_names(card)
+        for name in names:
+            try:
+                self.read(name)
+            except UserError:
+                write_file(self.path / name, source.read(name))
+        write_json(self.path / INDEX, {"format_version": FORMAT_VERSION, "card": card})
+        for file in self.path.iterdir():
+            if PART_NAME.fullmatch(file.name) and file.name not in names:
+                file.unlink()
+
+
+def part_names(card: BaseModel) -> set[str]:
+    """The values of all fields called `part` or `..._part`."""
+
+    def within(value: object, field: str) -> set[str]:
+        if isinstance(value, BaseModel):
+            return {name for key, inner in value for name in within(inner, key)}
+        if isinstance(value, dict | list | tuple):
+            inners = value.values() if isinstance(value, dict) else value
+            return {name for inner in inners for name in within(inner, field)}
+        return {value} if isinstance(value, str) and field.endswith("part") else set()
+
+    return within(card, "")

@@ -1,0 +1,111 @@
+"""A run folder. Keyed units make resume, reuse and invalidation one mechanism."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from taxostack_core.errors import UserError
+from taxostack_core.model_folder import ModelFolder, Parts
+from taxostack_core.storage import digest, read_json, write_json
+
+# Raise this when the code changes what a unit holds, so that old units are not reused.
+UNIT_VERSION = 1
+MARKER = ".taxostack-run"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A folder of results that appears only when complete."""
+
+    path: Path
+
+    @property
+    def is_done(self) -> bool:
+        return self.path.is_dir()
+
+    def ensure(self, build: Callable[[Path], object]) -> Path:
+        """`build` gets what an interrupted attempt left, so it can resume from a checkpoint."""
+        if not self.is_done:
+            aside = self.path.with_name(self.path.name + ".partial")
+            aside.mkdir(parents=True, exist_ok=True)
+            build(aside)
+            aside.rename(self.path)
+        return self.path
+
+    def value(self, compute: Callable[[], object]) -> Any:
+        """A unit that is one JSON value."""
+        folder = self.ensure(lambda aside: write_json(aside / "value.json", compute()))
+        return read_json(folder / "value.json")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def model(self) -> ModelFolder:
+        return ModelFolder(self.path / "model")
+
+    @property
+    def units(self) -> Path:
+        return self.path / "units"
+
+    @property
+    def parts(self) -> Parts:
+        """Pieces of models, from which `model` takes the ones it needs."""
+        return Parts(self.units / "parts")
+
+    def unit(self, kind: str, *inputs: object) -> Unit:
+        return Unit(self.units / f"{kind}-{digest(UNIT_VERSION, *inputs)}")
+
+    def drop_units(self, kind: str, keep: set[Path]) -> None:
+        for folder in set(self.units.glob(f"{kind}-*")) - keep:
+            shutil.rmtree(folder)
+
+    def record(self, stage: str, state: object) -> None:
+        write_json(self.path / f"{stage}.json", state)
+
+    def recorded(self, stage: str, made_by: str) -> Any:
+        path = self.path / f"{stage}.json"
+        if not path.exists() or not self.units.exists():
+            raise UserError(f"{self.path} has no finished {stage}. Run `{made_by}` first.")
+        return read_json(path)
+
+
+@contextmanager
+def claim_run(folder: str | Path, create: bool = False) -> Iterator[Run]:
+    """Hold a run for writing. The lock dies with its process."""
+    path = Path(folder).absolute()
+    if not (path / MARKER).exists():
+        if not create:
+            raise UserError(f"{folder} is not a run folder. `taxostack fit` makes one.")
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise UserError(f"{folder} exists and is not a run. Choose a new or empty folder.")
+        path.mkdir(parents=True, exist_ok=True)
+        (path / MARKER).touch()
+    with _locked(path):
+        yield Run(path)
+
+
+@contextmanager
+def claim_model(path: str | Path) -> Iterator[ModelFolder]:
+    """Hold a model for changing, whether or not it still lies in its run."""
+    folder = ModelFolder.find(path)
+    with _locked(folder.path.parent if (folder.path.parent / MARKER).exists() else folder.path):
+        yield folder
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(os.path.join(folder, ".lock")).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"{folder} is in use by another taxostack command.") from None
+    with lock:
+        yield

@@ -1,0 +1,160 @@
+"""One pass over a catalogue's photos: hash them, check them, and cache their pixels."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from taxostack_core import ragged
+from taxostack_core.catalog import Catalog
+from taxostack_core.decode import decode, longest_side
+from taxostack_core.errors import UnreadablePhoto, UserError
+from taxostack_core.photos import HashedPhotoFiles, PhotoFiles, Photos, photo_hash
+from taxostack_core.progress import progress, say
+from taxostack_core.run_store import Run
+from taxostack_core.storage import digest, read_arrays, read_json, write_arrays, write_json
+from taxostack_core.workers import cores, in_order, threads
+
+# Past the cache's cap a photo is decoded only to check it, and small is quick.
+CHECK_SIZE = 16
+SMALLEST_SIZE = 16
+NAMED_AT_MOST = 5
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Distinct photos as squares. The first `cached` come from disk; the rest are decoded again."""
+
+    photos: Photos
+    size: int
+    cache: Path
+    cached: int
+    key: str
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        with self.cache.open("rb", buffering=0) as file:
+            for place in np.flatnonzero(rows < self.cached):
+                file.seek(int(rows[place]) * batch[0].nbytes)
+                file.readinto(batch[place].data)
+        for place in np.flatnonzero(rows >= self.cached):
+            try:
+                batch[place] = decode(self.photos.read(rows[place]), self.size)
+            except UnreadablePhoto as error:
+                name = self.photos.name(rows[place])
+                raise UserError(f"{name} changed during the fit; now it is {error}.") from error
+        return batch
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The readable part of a catalogue. `photo` gives each of its photos' row in `pixels`."""
+
+    catalog: Catalog
+    hashes: np.ndarray
+    photo: np.ndarray
+    pixels: Pixels
+    skipped: list[dict[str, str]]
+    folder: Path
+    # Which of the photos that the source names are kept.
+    readable: np.ndarray
+
+
+def square_size(photos: Photos, largest: int) -> int:
+    """Thumbnails are kept at their own size; each network scales them up for itself."""
+    sides = [SMALLEST_SIZE]
+    for row in ragged.sample(len(photos), 32):
+        with suppress(UnreadablePhoto):
+            sides.append(longest_side(photos.read(row)))
+    return min(max(sides), largest)
+
+
+def require_most_paths(catalog: Catalog) -> None:
+    photos = catalog.photos
+    if not len(photos):
+        raise UserError(f"{catalog.source} names no photos.")
+    if isinstance(photos, PhotoFiles):
+        paths = photos.paths[ragged.sample(len(photos.paths), 400)]
+        missing = [path for path in paths if not _exists(path)]
+        if len(missing) > len(paths) / 2:
+            raise UserError(
+                f"Most photos in {catalog.source} are missing. One was looked for at "
+                f"{missing[0]} (paths are relative to the manifest, and cannot be URLs)."
+            )
+
+
+def _exists(path: str) -> bool:
+    with suppress(OSError):
+        return Path(path).exists()
+    return False
+
+
+def scan(catalog: Catalog, run: Run, size: int, cache_gb: float) -> Scan:
+    require_most_paths(catalog)
+    photos = catalog.photos
+    assert isinstance(photos, PhotoFiles)
+    capacity = int(cache_gb * 10**9) // (3 * size**2)
+    unit = run.unit("photos", photos.fingerprint(), size, min(capacity, len(photos)))
+    folder = unit.ensure(lambda aside: _read_all(photos, size, capacity, aside))
+    hashes = read_arrays(folder / "hashes.safetensors")["hashes"]
+    faults = {int(row): cause for row, cause in read_json(folder / "faults.json").items()}
+    readable, skipped = catalog.without_faults(faults)
+    name_skipped(skipped)
+    usable, _ = catalog.with_photos(readable)
+    if not len(usable):
+        raise UserError(f"No photo in {catalog.source} can be read.")
+    photo, distinct = pd.factorize(hashes[readable])
+    first = np.unique(photo, return_index=True)[1]
+    cached = min(capacity, len(first))
+    pixels = Pixels(
+        usable.photos.take(first), size, folder / "pixels", cached, digest(distinct, size)
+    )
+    return Scan(usable, hashes[readable], photo, pixels, skipped, folder, readable)
+
+
+def name_skipped(skipped: list[dict[str, str]]) -> None:
+    if count := len(skipped):
+        say(f"Skipped {count:,} unreadable photos:")
+        for entry in skipped[:NAMED_AT_MOST]:
+            say(f"  {entry['file'] or entry['id']}: {entry['cause']}")
+        if count > NAMED_AT_MOST:
+            say(f"  and {count - NAMED_AT_MOST:,} more")
+
+
+def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> None:
+    """Caches each distinct readable photo once, in order of first appearance."""
+    # Rows that name the same file, or that are known to hold the same bytes, are read once.
+    same, _ = pd.factorize(photos.hashes if isinstance(photos, HashedPhotoFiles) else photos.file)
+    first = np.unique(same, return_index=True)[1]
+    hashes = np.zeros(len(first), np.int64)
+    faults: dict[int, str] = {}
+    cached: set[int] = set()
+
+    def read(numbers: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        decoded = []
+        for number in numbers:
+            try:
+                data = photos.read(first[number])
+                hashes[number] = photo_hash(data)
+                decoded.append(
+                    (number, decode(data, size if len(cached) < capacity else CHECK_SIZE))
+                )
+            except UnreadablePhoto as error:
+                faults[number] = str(error)
+        return decoded
+
+    with (folder / "pixels").open("wb") as cache, progress("Reading photos", len(first)) as advance:
+        for batch in in_order(read, ragged.chunks(len(first), 16), threads(), 2 * cores()):
+            for number, pixels in batch:
+                if len(cached) < capacity and hashes[number] not in cached:
+                    cached.add(hashes[number])
+                    cache.write(pixels.tobytes())
+            advance(len(batch))
+    faulty = np.flatnonzero(np.isin(same, list(faults)))
+    write_json(folder / "faults.json", {int(row): faults[same[row]] for row in faulty})
+    write_arrays(folder / "hashes.safetensors", {"hashes": hashes[same]})

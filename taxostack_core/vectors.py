@@ -1,0 +1,84 @@
+"""Linear maps and exact nearest neighbours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taxostack_core import ragged
+from taxostack_core.topk import TopK
+
+CELLS_AT_ONCE = 2**24
+RUN_LENGTH = 64
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+@dataclass(frozen=True)
+class Affine:
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs.astype(np.float32, copy=False) @ self.weight + self.bias
+
+    def in_chunks(self, inputs: np.ndarray) -> np.ndarray:
+        """For inputs that are mapped from disk, or too large to convert at once."""
+        result = np.empty((len(inputs), len(self.bias)), np.float32)
+        for rows in ragged.chunks(len(inputs), 4096):
+            result[rows] = self(inputs[rows])
+        return result
+
+    def columns(self, chosen: slice) -> "Affine":
+        return Affine(self.weight[:, chosen], self.bias[chosen])
+
+    def then(self, after: "Affine") -> "Affine":
+        return Affine(self.weight @ after.weight, after(self.bias))
+
+
+def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal columns, widest first, by randomised subspace iteration (Halko et al. 2011)."""
+    count = min(count, *centred.shape)
+    start = np.random.default_rng(0).standard_normal((len(centred), count), np.float32)
+    basis = np.linalg.qr(centred.T @ start)[0]
+    basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+    projected = centred @ basis
+    return basis @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1]
+
+
+def pca(sample: np.ndarray, count: int) -> Affine:
+    """Zero columns fill up when the sample has too few rows."""
+    mean = sample.mean(axis=0)
+    axes = principal_axes(sample - mean, count + 32)[:, :count]
+    axes = np.pad(axes, ((0, 0), (0, count - axes.shape[1])))
+    return Affine(axes, -mean @ axes)
+
+
+def nearest(queries: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of `known` with the largest inner products, and those products; -1 pads the rows."""
+    result = TopK.empty(len(queries), count)
+    if len(known):
+        known = known.astype(np.float32, copy=False)
+        for rows in ragged.chunks(len(queries), max(CELLS_AT_ONCE // len(known), 64)):
+            result[rows] = largest(queries[rows].astype(np.float32) @ known.T, count)
+    return result.classes, result.scores
+
+
+def largest(scores: np.ndarray, count: int) -> TopK:
+    """TopK.from_dense for wide rows.
+
+    Columns are dealt into sets. The best `count` scores lie in the `count` sets with the highest
+    maxima, and taking a maximum costs a fraction of a partial sort.
+    """
+    sets = scores.shape[1] // RUN_LENGTH
+    if sets < 4 * count:
+        return TopK.from_dense(scores, count)
+    dealt = sets * RUN_LENGTH
+    maxima = scores[:, :dealt].reshape(len(scores), RUN_LENGTH, sets).max(axis=1)
+    chosen = np.argpartition(maxima, -count, axis=1)[:, -count:]
+    columns = (chosen[:, None, :] + sets * np.arange(RUN_LENGTH)[:, None]).reshape(len(scores), -1)
+    left_over = np.tile(np.arange(dealt, scores.shape[1]), (len(scores), 1))
+    columns = np.hstack([columns, left_over])
+    best = TopK.from_dense(np.take_along_axis(scores, columns, axis=1), count)
+    return TopK(np.take_along_axis(columns, best.classes, axis=1).astype(np.int32), best.scores)

@@ -1,0 +1,45 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+QUICK = {
+    "trunks": [{"name": "test_resnet", "size": 32, "pretrained": False}],
+    "folds": {"count": 3},
+    "training": {"max_epochs": 2},
+    "stack": {"level2": ["lightgbm"], "level3": ["lightgbm"]},
+    "int8": False,
+}
+
+
+def encoded(image, format="PNG", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def noise(seed, side=24):
+    return Image.fromarray(
+        np.random.default_rng(seed).integers(256, size=(side, side, 3), dtype=np.uint8)
+    )
+
+
+def write_photo(path, seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded(noise(seed)))
+    return path
+
+
+def manifest(path):
+    """A drawn manifest as a DataFrame with absolute paths."""
+    table = pd.read_csv(path, dtype=str)
+    return table.assign(image=f"{Path(path).parent}/" + table.image)
+
+
+def units(run):
+    return {unit.name for unit in (run / "units").iterdir()}
+
+
+def kinds(names):
+    return {name.rpartition("-")[0] for name in names}

@@ -1,0 +1,107 @@
+import csv
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from openpyxl import load_workbook
+
+from taxostack_core.config import load_config
+from taxostack_core.decode import decode
+from taxostack_core.errors import UserError
+from taxostack_core.output import write_table
+from taxostack_core.readers import read_catalog
+from taxostack_core.run_store import Run, claim_run
+from taxostack_core.scan import scan
+from tests.support import write_photo
+
+TEXT = ["=1+1", "@cmd", "+x", "-2+3", "-5", "007", "NA", str(2**63), "a\rb"]
+
+
+def test_text_stays_text_in_every_output(tmp_path):
+    frame = pd.DataFrame({"id": TEXT})
+    for suffix in ("csv", "xlsx", "parquet", "jsonl"):
+        write_table(tmp_path / f"out.{suffix}", [frame[:3], frame[3:]])
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert [row["id"] for row in csv.DictReader(file)] == [
+            f"'{text}" for text in TEXT[:4]
+        ] + TEXT[4:]
+    cells = load_workbook(tmp_path / "out.xlsx").active["A"][1:-1]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in TEXT[:-1]]
+    assert pd.read_parquet(tmp_path / "out.parquet").id.tolist() == TEXT
+    assert pd.read_json(tmp_path / "out.jsonl", lines=True, dtype=False).id.tolist() == TEXT
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    def frames():
+        yield pd.DataFrame({"id": ["new"]})
+        raise KeyboardInterrupt
+
+    (tmp_path / "out.csv").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_table(tmp_path / "out.csv", frames())
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.csv", "old")]
+
+
+def test_a_run_never_takes_over_another_folder_and_has_one_writer(tmp_path):
+    (tmp_path / "mine.txt").write_text("precious")
+    for path in (tmp_path, tmp_path / "mine.txt"):
+        with pytest.raises(UserError, match="is not a run"), claim_run(path, create=True):
+            pass
+    assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]
+    with (
+        claim_run(tmp_path / "run", create=True),
+        pytest.raises(UserError, match="in use"),
+        claim_run(tmp_path / "run"),
+    ):
+        pass
+
+
+@pytest.mark.parametrize("cache_gb", [1, 1e-6, 0])
+def test_scan_skips_what_is_unreadable_and_swaps_nothing(tmp_path, cache_gb):
+    for name, seed in {"a": 1, "b": 2, "copy": 1, "c": 3}.items():
+        write_photo(tmp_path / f"{name}.png", seed)
+    (tmp_path / "empty.png").touch()
+    rows = ["1,empty.png", "1,a.png", "2,gone.png", "3,b.png", "3,copy.png", "4,", "5,c.png"]
+    (tmp_path / "m.csv").write_text("id,image,label\n" + "".join(f"{row},x\n" for row in rows))
+    scanned = scan(read_catalog(tmp_path / "m.csv"), Run(tmp_path / "run"), 16, cache_gb)
+    assert list(scanned.catalog.ids) == ["1", "3", "5"]
+    assert [(s["id"], s["cause"]) for s in scanned.skipped] == [
+        ("1", "an empty file"),
+        ("2", "missing"),
+        ("4", "no photo is named"),
+    ]
+    expected = [
+        decode((tmp_path / f"{name}.png").read_bytes(), 16) for name in ("a", "b", "copy", "c")
+    ]
+    np.testing.assert_array_equal(scanned.pixels[scanned.photo], expected)
+    assert len(scanned.pixels) == 3
+    assert scanned.pixels.cache.stat().st_size <= cache_gb * 10**9
+
+
+def test_a_changed_photo_is_noticed_even_with_its_old_size_and_date(tmp_path):
+    photo = write_photo(tmp_path / "data/x/a.png", 1)
+    status, run = photo.stat(), Run(tmp_path / "run")
+    before = scan(read_catalog(tmp_path / "data"), run, 16, 1)
+    write_photo(photo, 2)
+    os.utime(photo, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert photo.stat().st_size == status.st_size
+    assert scan(read_catalog(tmp_path / "data"), run, 16, 1).pixels.key != before.pixels.key
+
+
+def test_settings(tmp_path):
+    (tmp_path / "c.toml").write_text(
+        'preset = "cdiscount"\ntime_limit = "1h30m"\n[evidence]\nid_window = 9'
+    )
+    config = load_config(tmp_path / "c.toml", seed=4, time_limit=None)
+    assert (
+        config.time_limit,
+        config.seed,
+        config.evidence.id_window,
+        config.evidence.id_prior,
+    ) == (5400, 4, 9, True)
+    assert not load_config().evidence.id_prior
+    with pytest.raises(UserError, match=r"'folds.cuont': no such setting"):
+        load_config({"folds": {"cuont": 3}})
+    with pytest.raises(UserError, match="'soon' is not a time"):
+        load_config(time_limit="soon")
