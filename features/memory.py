@@ -1,0 +1,86 @@
+"""All that is counted from training labels.
+
+Training rows are built from a Memory of the other folds, and new items from a Memory of
+everything. One code path serves both, so an item's own label cannot reach its features.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.hashes import HashTable
+from features.id_prior import IdPrior
+from features.neighbours import Bank
+from features.observed import Observed
+from features.recall import Recall
+from taxostack_core.config import EvidenceSettings
+from taxostack_core.storage import Arrays, nest
+from taxostack_core.topk import TopK
+
+
+@dataclass(frozen=True)
+class Memory:
+    settings: EvidenceSettings
+    class_counts: np.ndarray
+    hash_table: HashTable
+    id_prior: IdPrior
+    banks: dict[str, Bank]
+
+    @staticmethod
+    def learn(
+        observed: Observed,
+        labels: np.ndarray,
+        known: np.ndarray,
+        class_count: int,
+        settings: EvidenceSettings,
+    ) -> "Memory":
+        """Reads only the labels of the items marked `known`."""
+        sizes = np.diff(observed.offsets)
+        rows = np.repeat(known, sizes)
+        hashes, photo_labels = observed.hashes[rows], np.repeat(labels[known], sizes[known])
+        counted = slice(None) if settings.hashes else slice(0)
+        id_prior = IdPrior(np.zeros(0, np.int64), labels[:0])
+        if observed.id_numbers is not None:
+            id_prior = IdPrior.sort(observed.id_numbers[known], labels[known])
+        banks = {
+            space: Bank.sample(vectors, observed.photo[rows], photo_labels, hashes)
+            for space, vectors in observed.vectors.items()
+        }
+        class_counts = np.bincount(labels[known], minlength=class_count)
+        hash_table = HashTable.count(hashes[counted], photo_labels[counted])
+        return Memory(settings, class_counts, hash_table, id_prior, banks)
+
+    def merged(self, other: "Memory") -> "Memory":
+        """`other` may know further classes."""
+        grown = np.pad(self.class_counts, (0, len(other.class_counts) - len(self.class_counts)))
+        return Memory(
+            self.settings,
+            grown + other.class_counts,
+            self.hash_table.merged(other.hash_table),
+            self.id_prior.merged(other.id_prior),
+            {space: bank.merged(other.banks[space]) for space, bank in self.banks.items()},
+        )
+
+    def recall(self, observed: Observed) -> Recall:
+        photos, inverse = np.unique(observed.photo, return_inverse=True)
+        neighbours: dict[str, TopK] = {
+            space: self.banks[space].look_up(vectors[photos])[inverse]
+            for space, vectors in observed.vectors.items()
+        }
+        return Recall(observed.offsets, self.hash_table.look_up(observed.hashes), neighbours)
+
+    def frequency(self) -> np.ndarray:
+        """In doublings of the mean class's size, rounded.
+
+        Exact counts would betray the folds: a class is rarest outside the fold that holds most
+        of it. The spare last value answers for class -1.
+        """
+        relative = (self.class_counts + 1) / (self.class_counts.mean() + 1)
+        return np.append(np.round(np.log2(relative)), -32).astype(np.float32)
+
+    @staticmethod
+    def from_arrays(arrays: Arrays, settings: EvidenceSettings) -> "Memory":
+        parts = nest(arrays)
+        banks = {space: Bank(**bank) for space, bank in parts.get("banks", {}).items()}
+        hash_table, id_prior = HashTable(**parts["hash_table"]), IdPrior(**parts["id_prior"])
+        return Memory(settings, parts["class_counts"], hash_table, id_prior, banks)

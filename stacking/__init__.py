@@ -1,0 +1,1 @@
+"""Learners, cross-fitting, blending and calibration."""

@@ -1,0 +1,102 @@
+"""Closed-form heads on frozen features: linear discriminants with a shrunk covariance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taxostack_core import ragged
+from taxostack_core.topk import TopK, softmax
+from taxostack_core.vectors import Affine, principal_axes
+
+SHRINKAGE = 0.15
+ABSENT = -1e9
+
+
+def standardiser(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a spread that does not blow up features which barely vary."""
+    spread = sample.std(axis=0)
+    return sample.mean(axis=0), spread + 0.01 * spread.mean() + 1e-20
+
+
+def fit_projection(sample: np.ndarray, width: int) -> Affine:
+    """Standardise and keep the main axes, with a total variance of 1. It reads no labels."""
+    mean, spread = standardiser(sample)
+    standard = (sample - mean) / spread
+    axes = principal_axes(standard, width)
+    weight = axes / spread[:, None] / np.sqrt(np.square(standard @ axes).sum(axis=1).mean() + 1e-12)
+    return Affine(weight.astype(np.float32), (-mean @ weight).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class ClassMeans:
+    sums: np.ndarray
+    counts: np.ndarray
+
+    @staticmethod
+    def of(features: np.ndarray, labels: np.ndarray, class_count: int) -> "ClassMeans":
+        from scipy.sparse import csr_array
+
+        entries = np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))
+        members = csr_array(entries, shape=(class_count, len(labels)))
+        return ClassMeans(members @ features, np.bincount(labels, minlength=class_count))
+
+    def plus(self, other: "ClassMeans", sign: int = 1) -> "ClassMeans":
+        """`other` may know further classes."""
+        more = len(other.counts) - len(self.counts)
+        return ClassMeans(
+            np.pad(self.sums, ((0, more), (0, 0))) + sign * other.sums,
+            np.pad(self.counts, (0, more)) + sign * other.counts,
+        )
+
+    @property
+    def means(self) -> np.ndarray:
+        return (self.sums / np.maximum(self.counts, 1)[:, None]).astype(np.float32)
+
+    def head(self, factor: np.ndarray) -> Affine:
+        """Logits up to a temperature, given the Cholesky factor of the shared covariance."""
+        from scipy.linalg import cho_solve
+
+        weight = cho_solve((factor, True), self.means.T, check_finite=False)
+        bias = np.where(self.counts > 0, -0.5 * (self.means.T * weight).sum(axis=0), ABSENT)
+        return Affine(weight.astype(np.float32), bias.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Enough to fit a head. A fold's head comes from the total minus that fold."""
+
+    gram: np.ndarray
+    classes: ClassMeans
+
+    @staticmethod
+    def of(
+        features: np.ndarray, rows: np.ndarray, labels: np.ndarray, class_count: int
+    ) -> "Moments":
+        width = features.shape[1]
+        gram = np.zeros((width, width))
+        classes = ClassMeans(np.zeros((class_count, width)), np.zeros(class_count, np.int64))
+        for part in ragged.chunks(len(rows), 16_384):
+            block = features[rows[part]].astype(np.float32)
+            gram += block.T @ block
+            classes = classes.plus(ClassMeans.of(block, labels[part], class_count))
+        return Moments(gram, classes)
+
+    def without(self, other: "Moments") -> "Moments":
+        return Moments(self.gram - other.gram, self.classes.plus(other.classes, -1))
+
+    def factor(self, shrinkage: float = SHRINKAGE) -> np.ndarray:
+        count, width = max(self.classes.counts.sum(), 1), len(self.gram)
+        within = (self.gram - self.classes.sums.astype(np.float32).T @ self.classes.means) / count
+        # The floor serves classes of one photo, which have no spread of their own.
+        typical = max(np.trace(within), 0.02 * np.trace(self.gram) / count, 1e-6) / width
+        within *= 1 - shrinkage
+        within[np.diag_indices(width)] += shrinkage * typical
+        return np.linalg.cholesky(within.astype(np.float32))
+
+
+def tempered(head: Affine, temperature: float) -> Affine:
+    return Affine(head.weight / np.float32(temperature), head.bias / np.float32(temperature))
+
+
+def head_scores(head: Affine, features: np.ndarray) -> TopK:
+    return TopK.from_dense(softmax(head(features)))

@@ -1,0 +1,110 @@
+"""Which layer answers, when a cheap member may answer instead, and with what confidence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from stacking.calibration import calibrated, fit_calibration
+from stacking.statistics import beats
+from taxostack_core.topk import TopK
+
+LAYERS = ("blend", "level2", "level3")
+EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8)
+# The accuracy that early exits may cost on held-out items, in either view.
+CASCADE_LOSS = 0.0015
+FEWEST_GROUPS_FOR_CASCADE = 200
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A layer's or member's best classes for each item, ready to be calibrated."""
+
+    top: TopK
+    inputs: np.ndarray
+    hash_disagrees: np.ndarray
+
+    def __getitem__(self, items: np.ndarray) -> "Answer":
+        return Answer(self.top[items], self.inputs[items], self.hash_disagrees[items])
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A row for each held-out item in each view."""
+
+    labels: np.ndarray
+    view: np.ndarray
+    groups: np.ndarray
+
+    def __getitem__(self, items: np.ndarray) -> "Truth":
+        return Truth(self.labels[items], self.view[items], self.groups[items])
+
+
+class Policy(BaseModel):
+    layer: str
+    calibrations: dict[str, list[float]]
+    exits: list[str] = []
+    exit_confidence: float = 1
+
+    def decide(self, answers: dict[str, Answer], cascade: bool) -> TopK:
+        """When every answer is at hand."""
+        return self.decide_lazily(
+            lambda name, items: answers[name][items], len(answers[self.layer].top), cascade
+        )
+
+    def decide_lazily(
+        self, answer: Callable[[str, np.ndarray], Answer], count: int, cascade: bool
+    ) -> TopK:
+        """Asks each stage only about the items that earlier ones left in doubt."""
+        final, waiting = TopK.empty(count), np.arange(count)
+        for name in (*(self.exits if cascade else ()), self.layer):
+            if not len(waiting):
+                break
+            given = answer(name, waiting)
+            final[waiting] = calibrated(given.top, given.inputs, self.calibrations[name])
+            waiting = waiting[
+                (final.scores[waiting, 0] < self.exit_confidence) | given.hash_disagrees
+            ]
+        return final
+
+
+def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Policy:
+    correct = {name: answer.top.best == truth.labels for name, answer in answers.items()}
+    layer = LAYERS[0]
+    for higher in LAYERS[1:]:
+        if higher in answers and beats(correct[higher], correct[layer], truth.groups):
+            layer = higher
+    # An item appears once in each view, but is only one piece of evidence.
+    weights = np.full(len(truth.labels), 1 / (truth.view.max() + 1))
+    calibrations = {
+        name: fit_calibration(answers[name].inputs, correct[name], weights)
+        for name in (layer, *exits)
+    }
+    policy = Policy(layer=layer, calibrations=calibrations)
+    if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
+        return policy
+    for threshold in EXIT_THRESHOLDS:
+        bolder = policy.model_copy(update={"exits": exits, "exit_confidence": threshold})
+        loss = correct[layer].astype(float) - (bolder.decide(answers, True).best == truth.labels)
+        if (
+            np.bincount(truth.view, loss) / np.maximum(np.bincount(truth.view), 1)
+        ).max() > CASCADE_LOSS:
+            break
+        policy = bolder
+    return policy
+
+
+def nested_decisions(
+    answers: dict[str, Answer], exits: list[str], truth: Truth, fold: np.ndarray
+) -> dict[str, TopK]:
+    """With and without the cascade, each fold decided by a policy fitted on the other folds."""
+    decisions = {mode: TopK.empty(len(fold)) for mode in ("cascade", "full")}
+    for held in (fold == number for number in np.unique(fold)):
+        known = ~held if not held.all() else held
+        policy = fit_policy({name: a[known] for name, a in answers.items()}, exits, truth[known])
+        for mode, decided in decisions.items():
+            decided[held] = policy.decide(
+                {name: a[held] for name, a in answers.items()}, mode == "cascade"
+            )
+    return decisions

@@ -1,0 +1,65 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from features.hashes import HashTable
+from features.id_prior import IdPrior
+from features.memory import Memory
+from features.observed import Observed
+from features.table import level2_columns, propose, raw_values
+from features.target_rates import TargetRates
+from taxostack_core.config import EvidenceSettings
+from taxostack_core.topk import TopK
+
+
+def test_hash_table_gives_the_five_commonest_classes():
+    random = np.random.default_rng(0)
+    hashes, classes = (
+        random.integers(-5, 5, 400) * 2**59,
+        random.integers(9, size=400).astype(np.int32),
+    )
+    table = HashTable.count(hashes[:150], classes[:150]).merged(
+        HashTable.count(hashes[150:], classes[150:])
+    )
+    asked = np.array([hashes[0], 17, hashes.max(), 2**62 + 5])
+    found = table.look_up(asked)
+    for row, key in enumerate(asked):
+        expected = sorted(
+            Counter(classes[hashes == key]).items(), key=lambda pair: (-pair[1], pair[0])
+        )[:5]
+        assert [
+            p for p in zip(found.classes[row], found.scores[row], strict=True) if p[0] >= 0
+        ] == expected
+
+
+def test_id_prior_counts_the_items_around_an_id():
+    prior = IdPrior.sort(np.array([50, 10, 20, 30, 40, 60]), np.array([1, 0, 0, 0, 1, 2]))
+    shares = prior.share(
+        np.array([1, 35, 99]), np.repeat(np.arange(3), 3), np.tile(np.arange(3), 3), 4
+    )
+    assert (4 * shares).reshape(3, 3).tolist() == [[3, 1, 0], [2, 2, 0], [1, 2, 1]]
+
+
+def test_target_rates_measure_surplus_over_the_claim():
+    rates = TargetRates.learn(np.array([[1] * 20, [2] * 20]), np.ones(20), np.full(20, 0.2))
+    columns = rates.columns(np.array([[1, 9], [9, 2]]))
+    assert columns["class_rate"].tolist() == pytest.approx([0.4, 0])
+    assert columns["pair_rate"].tolist() == pytest.approx([0, 0.4])
+
+
+def test_a_sixth_photo_counts_and_the_first_four_give_eighty_raw_values():
+    scores = TopK.empty(6)
+    scores.classes[:, 0], scores.scores[:, 0] = [0, 0, 0, 0, 0, 7], 0.9
+    item = Observed(np.array([0, 6]), np.arange(6), np.arange(6), {}, {})
+    seen = Observed(np.array([0, 1, 2]), np.array([5, 5]), np.array([0, 0]), {}, {})
+    memory = Memory.learn(seen, np.array([3, 3], np.int32), np.ones(2, bool), 8, EvidenceSettings())
+    recall = memory.recall(item)
+    candidates = propose([scores], recall, memory)
+    columns = level2_columns(candidates, scores, [scores], recall, memory)
+    assert candidates.classes.tolist() == [0, 3, 7]
+    assert columns["mean"].tolist() == pytest.approx([0.75, 0, 0.15])
+    assert columns["hash_total"].tolist() == [0, 2, 0]
+    assert columns["net_rank_photo4"].tolist() == [0, 5, 5]
+    assert sum(name.startswith("raw_") for name in columns) == 80
+    assert raw_values(item.offsets, scores)[0].tolist() == [[0, -1, -1, -1, -1] * 4]

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from stacking.blending import combine_routes, mixture_weights
+from stacking.cross_fit import Problem, cross_fit
+from stacking.heads import Moments
+from stacking.learners import LEARNERS, Examples
+from taxostack_core.folds import NEVER_TRAINED_ON
+from taxostack_core.run_store import Run
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_learner_corrects_the_layer_below_and_keeps_what_it_knew(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    table = random.random((6000, 3), np.float32)
+    table[:, 1] = table[:, 1] > 0.8
+    chance = np.where(table[:, 1], 1, table[:, 0])
+    target = (random.random(6000) < chance).astype(np.float32)
+    learner = LEARNERS[name]
+    score = learner.load(learner.fit(Examples(table[:5000], target[:5000], np.array([0, 1, 0]), 0)))
+    assert np.abs(score(table[5000:]) - chance[5000:]).mean() < 0.05
+    assert not list(tmp_path.iterdir())
+
+
+def problem_with(tmp_path, target, fold):
+    problem = Problem(tmp_path)
+    table = np.column_stack([np.full(len(target), 0.5), fold]).astype(np.float32)
+    problem.write(table[None], np.array(target), np.array(fold), np.zeros(2))
+    return problem
+
+
+def test_no_fold_is_scored_by_a_model_that_saw_it(tmp_path):
+    fold = np.repeat([0, 1, NEVER_TRAINED_ON], 200)
+    scores = cross_fit(
+        Run(tmp_path), problem_with(tmp_path, fold == 1, fold), "lightgbm", 0, ""
+    ).scores[0]
+    assert scores[fold == 0].min() > 0.9
+    assert scores[fold == 1].max() < 0.1
+
+
+def test_a_target_of_one_kind_cannot_be_fitted(tmp_path):
+    fold = np.arange(40) % 2
+    assert not problem_with(tmp_path, np.ones(40), fold).can_be_fitted()
+    assert problem_with(tmp_path, np.arange(40) < 20, fold).can_be_fitted()
+
+
+def test_mixture_weights_find_the_mixture_and_drop_the_useless():
+    likelihoods = np.array([[0.9, 0.001, 0.001]] * 70 + [[0.001, 0.9, 0.001]] * 30)
+    assert mixture_weights(likelihoods).tolist() == pytest.approx([0.7, 0.3, 0], abs=0.01)
+
+
+def test_routes():
+    scores = np.array([[0.8], [0.1], [0.3]])
+    assert [combine_routes(scores, r)[0] for r in ("joint", "separate", "both")] == pytest.approx(
+        [0.8, 0.2, 0.5]
+    )
+
+
+def test_a_folds_head_from_subtracted_moments_is_scikit_learns_discriminant():
+    random = np.random.default_rng(0)
+    labels = np.arange(400) % 4
+    features = (random.normal(size=(4, 6))[labels] + random.normal(size=(400, 6))).astype(
+        np.float32
+    )
+    rows = np.arange(400)
+    known = Moments.of(features, rows, labels, 5).without(
+        Moments.of(features, rows[:100], labels[:100], 5)
+    )
+    head = known.classes.head(known.factor(0))
+    reference = LinearDiscriminantAnalysis("lsqr").fit(features[100:], labels[100:])
+    np.testing.assert_allclose(head.weight.T[:4], reference.coef_, atol=1e-3)
+    np.testing.assert_array_equal(head(features).argmax(1), reference.predict(features))
