@@ -1,0 +1,1 @@
+"""Networks. No other package imports torch."""

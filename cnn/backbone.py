@@ -1,0 +1,137 @@
+"""Any timm model, with its own preprocessing built in: squares of bytes go in."""
+
+import difflib
+import re
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from timm.models import VisionTransformer, group_parameters
+from torch import Tensor, nn
+
+from taxostack_core.config import Backbone
+from taxostack_core.errors import UserError
+
+
+def pretrained_settings(name: str) -> Any:
+    if not timm.is_model(name):
+        close = difflib.get_close_matches(name, timm.list_models() + timm.list_pretrained(), 3)
+        raise UserError(
+            f"timm has no backbone '{name}'. Close names: {', '.join(close) or 'none'}."
+        )
+    try:
+        return timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise UserError(f"Backbone '{name}': {error}") from error
+
+
+def input_size(spec: Backbone) -> int:
+    """The nearest size that the architecture takes without dropping a border."""
+    if patch := re.search(r"patch(\d+)", spec.name):
+        return max(round(spec.size / int(patch[1])), 2) * int(patch[1])
+    settings = pretrained_settings(spec.name)
+    if settings.fixed_input_size:
+        return int(settings.input_size[-1])
+    smallest = (settings.min_input_size or [75 if "inception" in spec.name else 32])[-1]
+    return max(spec.size, smallest)
+
+
+def _create(spec: Backbone) -> Any:
+    settings = pretrained_settings(spec.name)
+    options: dict[str, Any] = {"num_classes": 0}
+    if settings.fixed_input_size and input_size(spec) != settings.input_size[-1]:
+        options["img_size"] = input_size(spec)
+    if not spec.pretrained:
+        return timm.create_model(spec.name, **options)
+    # Cached weights are used without asking the hub.
+    cached = settings.hf_hub_id and try_to_load_from_cache(settings.hf_hub_id, "model.safetensors")
+    if isinstance(cached, str):
+        options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
+    try:
+        return timm.create_model(spec.name, pretrained=True, **options)
+    except Exception as error:  # The hub client, its HTTP library and timm each raise their own.
+        raise UserError(
+            f"Cannot get the pretrained weights of '{spec.name}': {str(error).splitlines()[0]} "
+            "Check the connection to huggingface.co, or choose others with --backbone."
+        ) from error
+
+
+class Preprocess(nn.Module):
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, size: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("scale", 1 / (255 * torch.tensor(std).view(1, 3, 1, 1)), False)
+        self.register_buffer(
+            "shift", -(torch.tensor(mean) / torch.tensor(std)).view(1, 3, 1, 1), False
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        photos = pixels.permute(0, 3, 1, 2).float()
+        if photos.shape[-1] != self.size:
+            photos = nn.functional.interpolate(photos, (self.size, self.size), mode="bilinear")
+        return (photos * self.scale + self.shift).to(self.scale.dtype)
+
+
+class Body(nn.Module):
+    """A backbone without its classifier, whose first blocks may be frozen.
+
+    `early` is the part that never changes. In a plain ViT it includes the frozen blocks, so
+    their output can be cached and shared between folds.
+    """
+
+    def __init__(self, spec: Backbone, frozen: float = 0) -> None:
+        super().__init__()
+        self.net = _create(spec)
+        settings = self.net.pretrained_cfg
+        self.preprocess = Preprocess(input_size(spec), settings["mean"], settings["std"])
+        self.width: int = getattr(self.net, "head_hidden_size", None) or self.net.num_features
+        self.split = 0
+        if frozen:
+            self._freeze(frozen)
+
+    def _freeze(self, share: float) -> None:
+        groups = group_parameters(
+            self.net, self.net.group_matcher(coarse=False), output_values=True
+        )
+        count = round(share * len(groups))
+        if type(self.net) is VisionTransformer:
+            self.split = min(max(round(share * len(self.net.blocks)), 1), len(self.net.blocks) - 1)
+            count = 1 + self.split
+        for number in sorted(groups)[:count]:
+            for parameter in groups[number]:
+                parameter.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "Body":
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
+                layer.eval()
+        return self
+
+    def early(self, pixels: Tensor) -> Tensor:
+        photos = self.preprocess(pixels)
+        if not self.split:
+            return photos
+        tokens = self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(photos)))
+        return self.net.blocks[: self.split](tokens)
+
+    def late(self, hidden: Tensor) -> Tensor:
+        if self.split:
+            hidden = self.net.norm(self.net.blocks[self.split :](hidden))
+        else:
+            hidden = self.net.forward_features(hidden)
+        return self.net.forward_head(hidden, pre_logits=True)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From pixels, or from the cached output of `early`."""
+        if inputs.dim() == 3:
+            return self.late(inputs.to(self.preprocess.scale.dtype))
+        return self.late(self.early(inputs))
+
+    def drop_early_blocks(self) -> None:
+        for number in range(self.split):
+            self.net.blocks[number] = nn.Identity()

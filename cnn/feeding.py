@@ -1,0 +1,58 @@
+"""Batches of inputs on the device, ready before the network asks for them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taxostack_core import ragged
+from taxostack_core.row_sources import RowSource
+from taxostack_core.workers import cores, in_order
+
+SHARE_OF_GPU_MEMORY = 0.25
+
+
+class Feed:
+    """Loads with threads, so it needs neither fork nor shared memory."""
+
+    def __init__(self, source: RowSource, device: torch.device) -> None:
+        self.source, self.device = source, device
+        self.resident: Tensor | None = None
+        one = torch.from_numpy(source[np.zeros(1, int)])
+        if device.type == "cuda":
+            room = SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info()[0]
+            if one.nbytes * len(source) < room:
+                resident = one.new_empty((len(source), *one.shape[1:]), device=device)
+                for rows, batch in self(ragged.chunks(len(source), 256)):
+                    resident[rows[0] : rows[-1] + 1] = batch
+                self.resident = resident
+
+    def __call__(
+        self,
+        batches: Iterable[np.ndarray],
+        rows_of: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Each batch, with the source's rows `rows_of(batch)`."""
+        if self.resident is not None:
+            for batch in batches:
+                yield batch, self.resident[to_device(rows_of(batch), self.device)]
+            return
+
+        def load(batch: np.ndarray) -> tuple[np.ndarray, Tensor]:
+            return batch, to_device(self.source[rows_of(batch)], self.device)
+
+        if self.device.type != "cuda":
+            yield from map(load, batches)
+            return
+        with ThreadPoolExecutor(cores()) as pool:
+            yield from in_order(load, batches, pool, cores())
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy does not wait for the work that the GPU has queued."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

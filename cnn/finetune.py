@@ -1,0 +1,145 @@
+"""Trains one classifier, such as one fold of a member, as a unit of the run."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cnn import ranks
+from cnn.devices import pick_device
+from cnn.feeding import Feed
+from cnn.gradients import mixed_precision
+from cnn.inference import batch_size
+from cnn.loop import Lessons, LoopSettings, Task, Trainer
+from cnn.networks import Ensemble, Headed, weights_of
+from taxostack_core import ragged
+from taxostack_core.clock import Deadline
+from taxostack_core.config import Device, Network, Training
+from taxostack_core.row_sources import RowSource
+from taxostack_core.run_store import Unit
+from taxostack_core.storage import write_arrays, write_json
+from taxostack_core.topk import TopK, fit_temperature, softmax
+from taxostack_core.vectors import Affine
+from taxostack_core.workers import keep_freed_memory
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """`source` holds pixels, or the output of the frozen blocks. Targets are (classes, shares)."""
+
+    unit: Unit
+    title: str
+    spec: Network
+    training: Training
+    class_count: int
+    source: RowSource
+    lessons: Lessons
+    validation: Lessons
+    scored: np.ndarray
+    head: Affine | None
+    seed: int
+    device: Device
+    seconds: float | None
+    first_stage: int = 0
+
+
+class Classification(Task):
+    def __init__(self, network: Headed, learning_rate: float, smoothing: float) -> None:
+        super().__init__()
+        self.network, self.learning_rate, self.smoothing = network, learning_rate, smoothing
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return [{"params": trained, "lr": self.learning_rate}]
+
+    def forward(self, inputs: Tensor, classes: Tensor, shares: Tensor) -> Tensor:
+        log_chances = self.network(inputs).log_softmax(1)
+        wanted = (log_chances.gather(1, classes.clamp(min=0).long()) * shares).sum(1)
+        smoothing = self.smoothing if self.training else 0
+        return -((1 - smoothing) * wanted + smoothing * log_chances.mean(1)).mean()
+
+
+def default_learning_rate(network: Headed, spec: Network) -> float:
+    if not spec.pretrained:
+        return 2e-3
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+        # Small photos are far from what the network was trained on, so it has further to move.
+        return 1.5e-3 if spec.size <= 112 else 3e-4
+    return 5e-5
+
+
+def largest_piece(device: torch.device, side: int) -> int:
+    """A CPU that runs out of memory is killed rather than told, so it accumulates early."""
+    return max(int(32 * (224 / side) ** 2), 8) if device.type == "cpu" else 4096
+
+
+def train_classifier(job: TrainingJob) -> None:
+    """Leaves weights.safetensors, scores.safetensors for the `scored` rows, and curve.json."""
+    if ranks.rank() == 0:
+        job.unit.ensure(lambda folder: ranks.lead(_train, (job, folder)))
+
+
+def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
+    job, folder = job_and_folder
+    deadline, device = Deadline.after(job.seconds), pick_device(job.device)
+    keep_freed_memory()
+    torch.manual_seed(job.seed)
+    network = Headed(job.spec, job.spec.frozen, job.class_count)
+    if job.head:
+        network.set_head(job.head)
+    rate = job.training.learning_rate or default_learning_rate(network, job.spec)
+    task = Classification(network, rate, job.training.label_smoothing)
+    task.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    feed, side = Feed(job.source, device), job.spec.size
+    if deadline.is_set:
+        probe = job.lessons.rows[: 2 * batch_size(device, side)]
+        _logits(task, feed, probe, side)
+        started = time.time()
+        _logits(task, feed, probe, side)
+        scoring = (len(job.scored) + len(job.validation)) / len(probe) / ranks.world_size()
+        deadline = deadline.less((time.time() - started) * scoring + 0.3)
+    checkpoint = folder / "checkpoint"
+    settings = LoopSettings(
+        job.title, job.training.batch_size, job.training.max_epochs, job.seed, job.training.patience,
+        job.first_stage, largest_piece(device, side), deadline, checkpoint,
+    )  # fmt: skip
+    curve = Trainer(task, feed, job.lessons, job.validation, settings).run()
+    # Label smoothing leaves a network unsure of itself, and long training too sure.
+    logits = _logits(task, feed, job.validation.rows, side)
+    temperature = fit_temperature(logits, job.validation.targets[0][:, 0])
+    for parameter in network.head.parameters():
+        parameter.data /= temperature
+    scores = TopK.empty(len(job.scored))
+    for rows in ragged.chunks(len(job.scored), 4096):
+        scores[rows] = TopK.from_dense(softmax(_logits(task, feed, job.scored[rows], side)))
+    if ranks.rank() == 0:
+        (folder / "weights.safetensors").write_bytes(weights_of(network))
+        write_arrays(folder / "scores.safetensors", vars(scores))
+        write_json(folder / "curve.json", curve)
+        checkpoint.unlink(missing_ok=True)
+
+
+@torch.no_grad()
+def _logits(task: Classification, feed: Feed, rows: np.ndarray, side: int) -> np.ndarray:
+    """Each rank scores its own stretch of the rows, so nothing is padded."""
+    task.eval()
+    own = np.array_split(rows, ranks.world_size())[ranks.rank()]
+    parts = [np.zeros((0, task.network.head.out_features), np.float32)]
+    for _, inputs in feed(
+        own[part] for part in ragged.chunks(len(own), batch_size(feed.device, side))
+    ):
+        with mixed_precision(feed.device):
+            parts.append(task.network(inputs).cpu().numpy())
+    return np.vstack(ranks.from_all(np.vstack(parts)))
+
+
+def load_ensemble(spec: Network, class_count: int, units: list[Unit]) -> Ensemble:
+    copies = [Headed(spec.changed(pretrained=False), spec.frozen, class_count) for _ in units]
+    for copy, unit in zip(copies, units, strict=True):
+        copy.load_state_dict(safetensors.torch.load_file(unit.path / "weights.safetensors"))
+    return Ensemble(copies)

@@ -1,0 +1,211 @@
+"""The one training loop. Classifiers, students and embeddings differ only in their Task."""
+
+import io
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cnn import ranks
+from cnn.feeding import Feed, to_device
+from cnn.gradients import Gradients, mixed_precision
+from cnn.schedule import StagedSchedule
+from taxostack_core import ragged
+from taxostack_core.clock import Deadline
+from taxostack_core.progress import progress
+from taxostack_core.storage import write_file
+
+# Long epochs are validated and saved in rounds of at least this many examples.
+SHORTEST_ROUND = 10_000
+ROUNDS_PER_EPOCH = 10
+WARM_UP_STEPS = 20
+ANNEALED_SHARE = 0.5
+CHECKPOINT_EVERY_SECONDS = 10.0
+# Compiling takes about a minute, so it pays only on a GPU, and only over long epochs.
+COMPILE_FROM_EXAMPLES = 200_000
+
+Curve = list[dict[str, float]]
+
+
+class Task(nn.Module):
+    """`forward(inputs, *targets)` gives the mean loss of a batch."""
+
+    # False where the loss reads tensors back from the device, which a CUDA graph cannot do.
+    can_replay = True
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Example i is row `rows[i]` of the feed, with `targets[...][i]`."""
+
+    rows: np.ndarray
+    targets: tuple[np.ndarray, ...]
+    # Each example's chance of being drawn; without it, an epoch takes each once.
+    chances: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    title: str
+    batch_size: int
+    max_epochs: int
+    seed: int
+    patience: int = 2
+    first_stage: int = 0
+    largest_piece: int = 4096
+    deadline: Deadline = field(default_factory=Deadline)
+    checkpoint: Path | None = None
+
+
+class Trainer:
+    """With `validation` it follows the staged schedule, and ends on the best weights."""
+
+    def __init__(
+        self,
+        task: Task,
+        feed: Feed,
+        lessons: Lessons,
+        validation: Lessons | None,
+        settings: LoopSettings,
+    ) -> None:
+        self.feed, self.lessons, self.validation, self.settings = (
+            feed,
+            lessons,
+            validation,
+            settings,
+        )
+        self.device = feed.device
+        self.task = task.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
+        self.rates = [group["lr"] for group in self.optimiser.param_groups]
+        compiled = self.device.type == "cuda" and len(lessons) >= COMPILE_FROM_EXAMPLES
+        self.gradients = Gradients(
+            task, self.device, settings.largest_piece, compiled, task.can_replay
+        )
+        self.schedule = StagedSchedule(settings.patience, settings.first_stage)
+        self.rounds_per_epoch = int(np.clip(len(lessons) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
+        self.curve: Curve = []
+        self.round, self.steps = 0, 0
+        self.best_weights: dict[str, Tensor] = {}
+        self.validation_seconds = 0.0
+
+    def run(self) -> Curve:
+        self._resume()
+        if self.validation and not self.curve:
+            self._review(math.nan)
+        started = saved = time.time()
+        allowed = self.settings.deadline.at - started - self.validation_seconds
+        rounds = self.settings.max_epochs * self.rounds_per_epoch
+        with progress(
+            self.settings.title, rounds * len(self.lessons) // self.rounds_per_epoch
+        ) as advance:
+            advance(self.round * len(self.lessons) // self.rounds_per_epoch)
+
+            def spent() -> float:
+                if not self.settings.deadline.is_set:
+                    return 0
+                return ranks.from_leader((time.time() - started) / max(allowed, 1e-9))
+
+            while self.round < rounds and not self.schedule.finished and spent() < 1:
+                loss = self._train_round(rounds, spent, advance)
+                self.round += 1
+                self._review(loss)
+                if time.time() - saved > CHECKPOINT_EVERY_SECONDS:
+                    self._save()
+                    saved = time.time()
+        if self.best_weights:
+            self.task.load_state_dict(self.best_weights)
+        self.task.eval()
+        return self.curve
+
+    @property
+    def batch_size(self) -> int:
+        doubled = self.settings.batch_size * 2 ** (self.schedule.stage - self.settings.first_stage)
+        return int(min(max(doubled, 2 * ranks.world_size()), len(self.lessons)))
+
+    def _batches(self) -> np.ndarray:
+        """Batches x examples. A short last batch is left out: one photo would break batch norm."""
+        epoch, part = divmod(self.round, self.rounds_per_epoch)
+        random, count = np.random.default_rng([self.settings.seed, epoch]), len(self.lessons)
+        order = random.choice(count, count, self.lessons.chances is not None, self.lessons.chances)
+        order = np.array_split(order, self.rounds_per_epoch)[part]
+        # Every rank needs two examples, even if they must repeat.
+        size = max(min(self.batch_size, len(order)), 2 * ranks.world_size())
+        return np.resize(order, (max(len(order) // size, 1), size))
+
+    def _train_round(
+        self, rounds: int, spent: Callable[[], float], advance: Callable[[int], None]
+    ) -> float:
+        torch.manual_seed(hash((self.settings.seed, self.round, ranks.rank())) % 2**32)
+        self.task.train()
+        batches, losses = self._batches(), []
+        own = batches[:, ranks.rank() :: ranks.world_size()]
+        for number, batch in enumerate(self._load(self.lessons, iter(own))):
+            done = max((self.round + number / len(batches)) / rounds, spent())
+            if done >= 1:
+                break
+            self.steps += 1
+            factor = min(self.steps / WARM_UP_STEPS, 1, (1 - done) / ANNEALED_SHARE)
+            for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
+                group["lr"] = rate * factor
+            losses.append(self.gradients.accumulate(batch, self.schedule.stage, batches.shape[1]))
+            ranks.add_up([p.grad for p in self.task.parameters() if p.grad is not None])
+            self.optimiser.step()
+            advance(batches.shape[1])
+        return sum(ranks.from_all(float(torch.stack(losses).mean()))) if losses else math.nan
+
+    def _load(self, lessons: Lessons, batches: Iterator[np.ndarray]) -> Iterator[list[Tensor]]:
+        for examples, inputs in self.feed(batches, lambda examples: lessons.rows[examples]):
+            yield [inputs, *(to_device(t[examples], self.device) for t in lessons.targets)]
+
+    def _review(self, training_loss: float) -> None:
+        point = {"epoch": self.round / self.rounds_per_epoch, "stage": self.schedule.stage}
+        point |= {"batch": self.batch_size} | ({"training": training_loss} if self.round else {})
+        ranks.copy_leaders(self.task.buffers())
+        if self.validation:
+            point["validation"] = self._validation_loss(self.validation)
+            if self.schedule.observe(point["validation"]):
+                self.best_weights = {k: v.clone() for k, v in self.task.state_dict().items()}
+        self.curve.append({name: value for name, value in point.items() if math.isfinite(value)})
+
+    @torch.no_grad()
+    def _validation_loss(self, validation: Lessons) -> float:
+        """Ranks take unequal shares rather than pad, and all get the same sum."""
+        started = time.time()
+        self.task.eval()
+        own = np.arange(len(validation))[ranks.rank() :: ranks.world_size()]
+        size = min(self.gradients.largest_piece, self.settings.batch_size * 2)
+        total = 0.0
+        for batch in self._load(validation, (own[rows] for rows in ragged.chunks(len(own), size))):
+            with mixed_precision(self.device):
+                total += float(self.task(*batch)) * len(batch[0])
+        self.validation_seconds = time.time() - started
+        return sum(ranks.from_all(total)) / len(validation)
+
+    def _save(self) -> None:
+        if self.settings.checkpoint and ranks.rank() == 0:
+            buffer = io.BytesIO()
+            counters = self.curve, self.round, self.steps, asdict(self.schedule), self.best_weights
+            torch.save((self.task.state_dict(), self.optimiser.state_dict(), counters), buffer)
+            write_file(self.settings.checkpoint, buffer.getvalue())
+
+    def _resume(self) -> None:
+        path = self.settings.checkpoint
+        if path and ranks.from_leader(path.exists()):
+            weights, optimiser, counters = torch.load(path, self.device, weights_only=True)
+            self.task.load_state_dict(weights)
+            self.optimiser.load_state_dict(optimiser)
+            self.curve, self.round, self.steps, schedule, self.best_weights = counters
+            self.schedule = StagedSchedule(**schedule)

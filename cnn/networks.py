@@ -1,0 +1,121 @@
+"""The shapes of network that a model can hold. Each maps squares of bytes to a row a photo."""
+
+import safetensors.torch
+import torch
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from cnn.backbone import Body
+from taxostack_core.config import Backbone
+from taxostack_core.graph import Graph
+from taxostack_core.vectors import Affine
+
+DEPTHS = 4
+
+
+class Trunk(nn.Module):
+    """The final features, then the mean and spread of the activations at several depths.
+
+    Early layers keep colour and texture, which ImageNet training teaches later ones to ignore.
+    """
+
+    def __init__(self, spec: Backbone) -> None:
+        super().__init__()
+        self.body = Body(spec)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        net, photos = self.body.net, self.body.early(pixels)
+        if type(net) is VisionTransformer:
+            return torch.cat(self._of_tokens(photos), dim=1)
+        if not hasattr(net, "forward_intermediates"):
+            return self.body.late(photos).float()
+        final, maps = net.forward_intermediates(photos)
+        parts = [net.forward_head(final, pre_logits=True).float()]
+        for activations in maps[:: -max(len(maps) // DEPTHS, 1)]:
+            parts += _mean_and_spread(activations, (2, 3))
+        return torch.cat(parts, dim=1)
+
+    def _of_tokens(self, photos: Tensor) -> list[Tensor]:
+        net = self.body.net
+        tokens = net.norm_pre(net._pos_embed(net.patch_embed(photos)))
+        parts: list[Tensor] = []
+        for left, block in zip(reversed(range(len(net.blocks))), net.blocks, strict=True):
+            tokens = block(tokens)
+            if left % max(len(net.blocks) // DEPTHS, 1) == 0:
+                normed = net.norm(tokens)
+                summary = normed[:, 0] if left else net.forward_head(normed, pre_logits=True)
+                patches = normed[:, net.num_prefix_tokens :]
+                parts = [summary.float(), *_mean_and_spread(patches, (1,)), *parts]
+        return parts
+
+
+def _mean_and_spread(activations: Tensor, axes: tuple[int, ...]) -> list[Tensor]:
+    def average(values: Tensor) -> Tensor:
+        if len(axes) == 2:  # ONNX Runtime pools in its own blocked layout, but reorders for a mean.
+            return nn.functional.adaptive_avg_pool2d(values, 1)
+        return values.mean(axes, keepdim=True)
+
+    values = activations.float()
+    mean = average(values).flatten(1)
+    return [mean, (average(values * values).flatten(1) - mean * mean).clamp(min=0).sqrt()]
+
+
+class Headed(nn.Module):
+    """A classifier: a body and one linear layer."""
+
+    def __init__(self, spec: Backbone, frozen: float, outputs: int) -> None:
+        super().__init__()
+        self.body = Body(spec, frozen)
+        self.head = nn.Linear(self.body.width, outputs)
+
+    def set_head(self, head: Affine) -> None:
+        with torch.no_grad():
+            self.head.weight.copy_(torch.from_numpy(head.weight.T))
+            self.head.bias.copy_(torch.from_numpy(head.bias))
+
+    def of_features(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features.to(self.head.weight.dtype)).float()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.of_features(self.body(inputs))
+
+
+class Ensemble(nn.Module):
+    """The mean probabilities of the folds' networks. What they share is computed once."""
+
+    def __init__(self, copies: list[Headed]) -> None:
+        super().__init__()
+        for copy in copies[1:]:
+            copy.body.drop_early_blocks()
+        self.copies = nn.ModuleList(copies)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        copies = [copy for copy in self.copies if isinstance(copy, Headed)]
+        hidden = copies[0].body.early(pixels)
+        return torch.stack(
+            [copy.of_features(copy.body.late(hidden)).softmax(1) for copy in copies]
+        ).mean(0)
+
+
+def rebuild(graph: Graph, weights: bytes) -> nn.Module:
+    """Only timm's own architectures can be named, and nothing is downloaded."""
+    spec = graph.backbone.changed(pretrained=False)
+    network: nn.Module
+    if graph.shape == "trunk":
+        network = Trunk(spec)
+    elif graph.shape == "ensemble":
+        network = Ensemble([Headed(spec, graph.frozen, graph.outputs) for _ in range(graph.copies)])
+    else:
+        network = Body(spec)
+    network.load_state_dict(safetensors.torch.load(weights))
+    return network
+
+
+def weights_of(network: nn.Module, halve: bool = False) -> bytes:
+    """With `halve`, matrices and kernels are stored as bfloat16, as a GPU runs them."""
+    state = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    for name, value in state.items():
+        if halve and value.dim() > 1 and not name.endswith("head.weight"):
+            state[name] = value.bfloat16()
+    return safetensors.torch.save(state)

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import timm
+import torch
+
+from cnn.backbone import Body
+from cnn.devices import pick_device
+from cnn.early_cache import cached_inputs
+from cnn.export import store, to_onnx
+from cnn.inference import TorchEncoder
+from cnn.networks import Ensemble, Headed, Trunk, rebuild
+from cnn.quantise import to_int8
+from taxostack_core.config import Backbone
+from taxostack_core.errors import UserError
+from taxostack_core.graph import Graph
+from taxostack_core.model_folder import Parts
+from taxostack_core.onnx_runner import OnnxEncoder
+from taxostack_core.row_sources import RowsInMemory
+from taxostack_core.run_store import Run
+from taxostack_core.vectors import unit_length
+
+PIXELS = np.random.default_rng(0).integers(256, size=(6, 40, 40, 3), dtype=np.uint8)
+VIT = "vit_tiny_patch16_224"
+
+
+def spec_of(name, size=32):
+    torch.manual_seed(0)
+    return Backbone(name=name, size=size, pretrained=False)
+
+
+@torch.no_grad()
+def reference(network):
+    return network.eval()(torch.from_numpy(PIXELS)).numpy()
+
+
+def least_cosine(first, second):
+    return (unit_length(first) * unit_length(second)).sum(axis=1).min()
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet", VIT])
+def test_fast_paths_agree_with_plain_torch(name, tmp_path):
+    trunk, parts = Trunk(spec := spec_of(name)), Parts(tmp_path)
+    expected = reference(trunk)
+    np.testing.assert_allclose(expected[:, : trunk.body.width], reference(trunk.body), atol=1e-5)
+    graph = store(trunk, Graph(shape="trunk", backbone=spec), 40, parts)
+    np.testing.assert_allclose(
+        OnnxEncoder(parts.read(graph.onnx_part), tmp_path)(PIXELS), expected, atol=3e-3
+    )
+    rebuilt = TorchEncoder(rebuild(graph, parts.read(graph.weights_part)), pick_device(), 32)
+    assert least_cosine(rebuilt(PIXELS), expected) > 0.995
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext"])
+def test_int8_is_close_and_the_same_in_any_batch(name, tmp_path):
+    trunk = Trunk(spec_of(name)).eval()
+    graph = to_onnx(trunk, 40)
+    small = to_int8(graph, PIXELS, tmp_path)
+    encoder = OnnxEncoder(small, tmp_path)
+    assert len(small) < 0.6 * len(graph)
+    assert least_cosine(encoder(PIXELS), reference(trunk)) > 0.98
+    np.testing.assert_array_equal(encoder(PIXELS[2:3]), encoder(PIXELS)[2:3])
+
+
+def test_a_backbone_gets_its_own_normalisation_and_least_size():
+    preprocess = Body(spec_of("inception_resnet_v2")).preprocess
+    white = preprocess(torch.full((1, 40, 40, 3), 255, dtype=torch.uint8))
+    torch.testing.assert_close(white, torch.ones(1, 3, 75, 75))
+
+
+def test_cached_frozen_blocks_and_shared_ones_change_nothing(tmp_path):
+    first, second = (Headed(spec_of(VIT), 2 / 3, 4) for _ in range(2))
+    torch.nn.init.normal_(second.body.net.blocks[-1].mlp.fc2.weight)
+    frozen = {
+        name.split(".")[1]
+        for name, p in first.body.net.named_parameters()
+        if "blocks" in name and not p.requires_grad
+    }
+    assert frozen == set(map(str, range(8)))
+    tokens = cached_inputs(
+        Run(tmp_path), first.body, spec_of(VIT), RowsInMemory(PIXELS), torch.device("cpu"), 1
+    )
+    with torch.no_grad():
+        assert (
+            least_cosine(
+                first.body(torch.from_numpy(tokens[np.arange(6)])).numpy(), reference(first.body)
+            )
+            > 0.999
+        )
+    expected = np.mean(
+        [torch.from_numpy(reference(copy)).softmax(1).numpy() for copy in (first, second)], axis=0
+    )
+    np.testing.assert_allclose(reference(Ensemble([first, second])), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "frozen"),
+    [("vit_large_patch14_clip_224.laion2b", 16), ("vit_huge_patch14_clip_224.laion2b", 21)],
+)
+def test_the_openclip_recipes_build(name, frozen):
+    with torch.device("meta"):
+        body = Body(Backbone(name=name, pretrained=False), 2 / 3)
+        assert body(torch.zeros(2, 224, 224, 3, dtype=torch.uint8)).shape == (2, body.width)
+    assert body.split == frozen
+
+
+def test_a_failed_download_is_an_error(monkeypatch):
+    def offline(*_, pretrained=False, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    with pytest.raises(UserError, match=r"pretrained weights of 'resnet101.a1_in1k': no route"):
+        Body(Backbone(name="resnet101.a1_in1k"))
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet5o", "resnet50.nonsense", "hf-hub:someone/resnet50", "local-dir:/tmp/resnet50"]
+)
+def test_only_timms_own_names_are_accepted(name):
+    with pytest.raises(UserError, match=name):
+        Body(spec_of(name))
