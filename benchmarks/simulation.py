@@ -1,0 +1,146 @@
+"""Simulated level-1 output, hashes and IDs, shaped like Cdiscount's. No photo is involved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from features.observed import Observed
+from pipelines.card import Members
+from pipelines.items import Items
+from pipelines.state import Level1, Plan, relative, write_scores
+from taxostack_core import ragged
+from taxostack_core.catalog import Catalog
+from taxostack_core.config import Config
+from taxostack_core.folds import Folds, assign_folds
+from taxostack_core.photos import PhotoFiles
+from taxostack_core.run_store import Run
+from taxostack_core.scan import Pixels, Scan
+from taxostack_core.taxonomy import Taxonomy
+from taxostack_core.topk import TOP, TopK, softmax
+
+PHOTO_COUNT_SHARES = (0.618, 0.16, 0.077, 0.145)
+REPEAT_SHARE, CONFLICT_SHARE = 0.37, 0.015
+IN_RUN_SHARE = 0.5
+RIVALS = 7
+NETWORKS = ("outside first", "outside second")
+
+
+@dataclass(frozen=True)
+class Simulated:
+    observed: Observed
+    labels: np.ndarray
+
+    def take(self, items: np.ndarray) -> "Simulated":
+        return Simulated(self.observed.take(items), self.labels[items])
+
+
+def simulate(items: int, class_sizes: np.ndarray, run_length: int, seed: int = 0) -> Simulated:
+    """Half the items belong to one of the classes that their stretch of IDs favours."""
+    random, class_count = np.random.default_rng(seed), len(class_sizes)
+    shares = class_sizes / class_sizes.sum()
+    favoured = random.choice(
+        class_count, (items // run_length + 1, max(class_count // 100, 1)), p=shares
+    )
+    in_run = favoured[
+        np.arange(items) // run_length, random.integers(favoured.shape[1], size=items)
+    ]
+    labels = np.where(
+        random.random(items) < IN_RUN_SHARE, in_run, random.choice(class_count, items, p=shares)
+    )
+    labels = labels.astype(np.int32)
+    offsets = ragged.offsets_of(random.choice(4, items, p=PHOTO_COUNT_SHARES) + 1)
+    owner = ragged.owners(offsets)
+    original = _originals(labels[owner], random)
+    scores = {name: TopK.empty(len(owner)) for name in NETWORKS}
+    difficulty = random.normal(size=items).astype(np.float32)
+    for rows in ragged.chunks(len(owner), 500_000):
+        for name, top in _scores(
+            labels[owner[rows]], difficulty[owner[rows]], class_count, random
+        ).items():
+            scores[name][rows] = top
+    hashes = random.integers(-(2**63), 2**63 - 1, len(owner))[original]
+    scores = {name: top[original] for name, top in scores.items()}
+    return Simulated(Observed(offsets, hashes, original, {}, scores, np.arange(items)), labels)
+
+
+def _originals(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For each photo, itself or the photo that it repeats."""
+    original = np.arange(len(labels))
+    is_copy = random.random(len(labels)) < REPEAT_SHARE
+    firsts = np.flatnonzero(~is_copy)
+    firsts = firsts[np.argsort(labels[firsts], kind="stable")]
+    sizes = np.bincount(labels[firsts], minlength=labels.max() + 1)
+    copies = np.flatnonzero(is_copy & (sizes[labels] > 0))
+    within = (random.random(len(copies)) * sizes[labels[copies]]).astype(int)
+    original[copies] = firsts[ragged.offsets_of(sizes)[labels[copies]] + within]
+    strays = copies[random.random(len(copies)) < CONFLICT_SHARE * len(firsts) / max(len(copies), 1)]
+    original[strays] = random.choice(firsts, len(strays))
+    return original
+
+
+def _scores(
+    labels: np.ndarray, difficulty: np.ndarray, class_count: int, random: np.random.Generator
+) -> dict[str, TopK]:
+    """A photo resembles one class near its own, and the networks' errors partly agree."""
+    shape = len(labels), RIVALS + 1
+    own_place = random.integers(RIVALS + 1, size=len(labels))
+    classes = (labels[:, None] + np.arange(RIVALS + 1) - own_place[:, None]) % class_count
+    shared = random.standard_normal(shape, np.float32)
+    shared[np.arange(len(labels)), own_place] += 3.1 + 1.5 * difficulty
+    result = {}
+    for name in NETWORKS:
+        top = TopK.from_dense(
+            softmax(1.6 * (shared + 0.6 * random.standard_normal(shape, np.float32))), TOP
+        )
+        result[name] = TopK(
+            np.take_along_axis(classes, top.classes, axis=1).astype(np.int32), top.scores
+        )
+    return result
+
+
+def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -> Level1:
+    """Stores the simulation as a finished level 1."""
+    observed, count = data.observed, len(data.labels)
+    nowhere = np.zeros(len(observed.hashes), np.int8)
+    photos = PhotoFiles(np.array(["simulated"], object), nowhere, nowhere, nowhere)
+    numbers = np.arange(count)
+    ids = (
+        pd.Index(observed.id_numbers).astype("int64[pyarrow]").astype("string[pyarrow]").astype(str)
+    )
+    taxonomy = Taxonomy.of(str(1_000_000_000 + code) for code in range(class_count))
+    catalog = Catalog(
+        "simulated", ids, observed.offsets, photos, data.labels, taxonomy, numbers, numbers
+    )
+    pixels = Pixels(photos, 16, run.path, 0, "simulated")
+    scan = Scan(
+        catalog,
+        observed.hashes,
+        pd.factorize(observed.hashes)[0],
+        pixels,
+        [],
+        run.path,
+        nowhere == 0,
+    )
+    items = Items(
+        scan, Folds(assign_folds(data.labels, numbers, config.folds.count, 0)[None], numbers)
+    )
+    files = {}
+    for name, top in observed.scores.items():
+        unit = run.unit("outside", top.classes, top.scores)
+        files[name] = [
+            relative(
+                run,
+                unit.ensure(lambda aside, top=top: write_scores(aside / "scores", top)) / "scores",
+            )
+        ]
+    plan = Plan(stack_items=min(count, config.stack.max_items))
+    state = Level1(
+        config=config,
+        plan=plan,
+        items=items.store(run),
+        members=Members(side=16, outside=list(files)),
+        scores=files,
+    )
+    run.record("level1", state)
+    return state

@@ -1,0 +1,1 @@
+"""Compact embeddings: fitting, encoding, search and retrieval metrics."""

@@ -1,0 +1,24 @@
+"""What model.json says about an encoder. Changing this type changes the stored format."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from taxostack_core.config import Columns
+from taxostack_core.graph import Graph
+
+
+class EmbedCard(BaseModel):
+    """Each map turns a graph's output into one kind of vector. `distilled` is the product."""
+
+    kind: Literal["embedding"] = "embedding"
+    side: int
+    columns: Columns
+    graph: Graph
+    map_part: dict[str, str]
+    # The backbone before training, kept so that `embed evaluate` can show what training did.
+    untrained: Graph
+    untrained_map_part: dict[str, str]
+    photos: int
+    classes: int
+    epochs: float

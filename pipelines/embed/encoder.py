@@ -1,0 +1,154 @@
+"""A fitted embedding: encode, search and evaluate."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines.embed.card import EmbedCard
+from pipelines.embed.metrics import retrieval_metrics
+from pipelines.embed.search import faiss_nearest
+from pipelines.prediction.batches import Batch, read_batches
+from pipelines.prediction.encoders import open_encoder
+from taxostack_core.catalog import Catalog
+from taxostack_core.config import Device
+from taxostack_core.errors import UserError
+from taxostack_core.model_folder import ModelFolder
+from taxostack_core.progress import progress
+from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.scan import name_skipped
+from taxostack_core.vectors import Affine, nearest, unit_length
+
+DISTILLED = "distilled"
+VECTOR = pd.ArrowDtype(pa.list_(pa.float32()))
+ColumnNames = dict[str, Any] | None
+
+
+class Embedder:
+    def __init__(self, path: str | Path, device: Device = "auto") -> None:
+        self.folder = ModelFolder.find(path)
+        self.card = card = self.folder.load(EmbedCard)
+        parts = card.map_part | card.untrained_map_part
+        self.map = cache(lambda kind: Affine(**self.folder.arrays(parts[kind])))
+        self._encoder = cache(
+            lambda trained: open_encoder(
+                card.graph if trained else card.untrained, self.folder, device
+            )
+        )
+
+    def vectors(self, batch: Batch, kinds: tuple[str, ...] = (DISTILLED,)) -> dict[str, np.ndarray]:
+        """For each readable item, the mean of its photos' unit vectors, at unit length."""
+        features = cache(lambda trained: self._encoder(trained)(np.stack(batch.pixels)))
+        per_photo = {
+            kind: unit_length(self.map(kind)(features(kind in self.card.map_part)))
+            for kind in kinds
+        }
+        starts = batch.catalog.offsets[:-1]
+        return {
+            kind: unit_length(np.add.reduceat(v[batch.photo], starts))
+            for kind, v in per_photo.items()
+        }
+
+    def _batches(self, catalog: Catalog) -> Iterator[Batch]:
+        skipped = []
+        with progress("Encoding", len(catalog)) as advance:
+            for batch in read_batches(catalog, self.card.side):
+                yield batch
+                skipped += batch.skipped
+                advance(len(batch.given))
+        name_skipped(skipped)
+
+    def stream(self, catalog: Catalog) -> Iterator[pd.DataFrame]:
+        for batch in self._batches(catalog):
+            vectors = dict(
+                zip(
+                    batch.readable,
+                    self.vectors(batch)[DISTILLED] if len(batch.catalog) else (),
+                    strict=True,
+                )
+            )
+            column = pa.array(
+                [vectors.get(item) for item in range(len(batch.given))], VECTOR.pyarrow_dtype
+            )
+            yield pd.DataFrame({"id": batch.given.ids, "vector": pd.Series(column, dtype=VECTOR)})
+
+    def catalog(self, data: Data, columns: ColumnNames = None, labelled: bool = False) -> Catalog:
+        return read_new_catalog(data, self.card.columns, columns, labelled)
+
+    def encode(self, data: Data, *, columns: ColumnNames = None) -> pd.DataFrame:
+        """A row for each item: its id, and its vector, which is missing if no photo is readable."""
+        return pd.concat(self.stream(self.catalog(data, columns)), ignore_index=True)
+
+    def search(
+        self,
+        index: Data,
+        queries: Data,
+        *,
+        top_k: int = 5,
+        faiss: bool = False,
+        columns: ColumnNames = None,
+    ) -> pd.DataFrame:
+        """Rows of query_id, rank, id and score. Either side may be the result of `encode`."""
+        if top_k < 1:
+            raise UserError("top-k must be at least 1.")
+        (ids, known), (query_ids, asked) = (
+            self._vectors_of(side, columns) for side in (index, queries)
+        )
+        rows, scores = (faiss_nearest if faiss else nearest)(asked, known, min(top_k, len(known)))
+        query, rank = np.nonzero(rows >= 0)
+        found = {"id": ids[rows[query, rank]], "score": scores[query, rank].astype(float).round(6)}
+        return pd.DataFrame({"query_id": query_ids[query], "rank": rank + 1} | found)
+
+    def _vectors_of(self, data: Data, columns: ColumnNames) -> tuple[pd.Index, np.ndarray]:
+        table = _stored_vectors(data)
+        if table is None:
+            table = pa.Table.from_pandas(self.encode(data, columns=columns))
+        table = table.filter(table["vector"].is_valid())
+        values = (
+            table["vector"].combine_chunks().flatten().to_numpy().astype(np.float32, copy=False)
+        )
+        width = len(self.map(DISTILLED).bias)
+        if not len(table) or len(values) != width * len(table):
+            name = "The DataFrame" if isinstance(data, pd.DataFrame) else data
+            raise UserError(f"{name} gives no vectors of {width} dimensions.")
+        return pd.Index(table["id"].to_pandas()), values.reshape(-1, width)
+
+    def evaluate(self, data: Data, *, columns: ColumnNames = None) -> dict[str, Any]:
+        """mP@5, Recall@1 and mAP@R for each kind of vector."""
+        kinds = (*self.card.map_part, *self.card.untrained_map_part)
+        batches = self._batches(self.catalog(data, columns, labelled=True))
+        parts = [
+            (batch.catalog.labels, self.vectors(batch, kinds))
+            for batch in batches
+            if len(batch.catalog)
+        ]
+        if not parts:
+            raise UserError("No photo can be read.")
+        labels = np.concatenate([labels for labels, _ in parts])
+        scores = {
+            kind: retrieval_metrics(np.vstack([part[kind] for _, part in parts]), labels)
+            for kind in kinds
+        }
+        by_metric = {
+            metric: {kind: scores[kind][metric] for kind in kinds} for metric in scores[DISTILLED]
+        }
+        return {"items": len(labels)} | by_metric
+
+
+def _stored_vectors(data: Data) -> pa.Table | None:
+    wanted = ["id", "vector"]
+    if isinstance(data, pd.DataFrame):
+        return pa.Table.from_pandas(data[wanted]) if set(wanted) <= set(data.columns) else None
+    try:
+        if Path(data).suffix.lower() == ".parquet" and set(wanted) <= set(
+            pq.read_schema(data).names
+        ):
+            return pq.read_table(data, columns=wanted)
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"Cannot read {data}: {error}") from error
+    return None

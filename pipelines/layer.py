@@ -1,0 +1,41 @@
+"""Fits one layer's learners in turn, as far as time allows."""
+
+import time
+from collections.abc import Sequence
+
+from stacking.cross_fit import Fitted, Problem, cross_fit, is_fitted
+from stacking.learners import LEARNERS
+from taxostack_core.clock import Deadline
+from taxostack_core.config import Config
+from taxostack_core.run_store import Run
+
+# A first guess for one fit of the plain LightGBM; the measured time then replaces it.
+SECONDS_PER_CELL = 1.2e-7
+IMPORT_SECONDS = 1.2
+
+
+def fit_layer(
+    run: Run,
+    title: str,
+    problem: Problem,
+    learners: Sequence[str],
+    config: Config,
+    deadline: Deadline,
+) -> tuple[dict[str, Fitted], list[str]]:
+    """The fitted learners, and notes on what could not be fitted."""
+    if learners and not problem.can_be_fitted():
+        return {}, [
+            f"{title} was not fitted: there are too few right or wrong candidates to learn from."
+        ]
+    seconds_per_cost = problem.tables()[0].size * (len(problem.folds()) + 1) * SECONDS_PER_CELL
+    fitted = {}
+    for name in dict.fromkeys(learners):
+        is_cached, cost = is_fitted(run, problem, name, config.seed), LEARNERS[name].cost
+        if is_cached or seconds_per_cost * cost + IMPORT_SECONDS < deadline.left:
+            started = time.time()
+            fitted[name] = cross_fit(
+                run, problem, name, config.seed, f"{title}: {name}", config.cluster
+            )
+            seconds_per_cost = seconds_per_cost if is_cached else (time.time() - started) / cost
+    left_out = [name for name in learners if name not in fitted]
+    return fitted, [f"{title} had no time for {', '.join(left_out)}."] * bool(left_out)

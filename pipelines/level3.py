@@ -1,0 +1,109 @@
+"""Level 3: a second layer of trees, which also sees class priors. It ends with the model."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.card import LayerCard, ModelCard, StackCard
+from pipelines.command import RunFolder, run_command
+from pipelines.evidence import layer_answers, level3_columns, matrix
+from pipelines.held_out import HeldOut, write_problem
+from pipelines.items import Items
+from pipelines.layer import fit_layer
+from pipelines.publish import publish
+from pipelines.report.table import summary_table
+from pipelines.state import Level1, Level2
+from stacking.blending import mixture_weights
+from stacking.cross_fit import Fitted, Problem, cross_fit
+from taxostack_core import ragged
+from taxostack_core.clock import Deadline
+from taxostack_core.errors import UserError
+from taxostack_core.run_store import Run, claim_run
+from taxostack_core.storage import digest, read_json, write_json
+
+WEIGHT_ROWS = 100_000
+
+
+def level3(run: Run, state: Level1, below: Level2, items: Items, deadline: Deadline) -> ModelCard:
+    config, routes = state.config, state.config.stack.routes
+    cases = HeldOut.load(run.units / below.held_out)
+    stack = StackCard(
+        weights=cases.weights, routes=routes, rates_part=cases.rates_part, level2=below.layer
+    )
+    answers, notes = dict(cases.answers), [*state.notes, *below.notes]
+    if below.layer:
+        lower = {
+            n: cross_fit(run, cases.problem, n, config.seed, n).scores
+            for n in below.layer.learner_part
+        }
+        answers |= layer_answers(
+            "level2", np.mean(list(lower.values()), axis=0), cases.candidates, routes
+        )
+        problem = _problem(run, state, cases, lower)
+        fitted, more_notes = fit_layer(
+            run, "Level 3", problem, config.stack.level3, config, deadline
+        )
+        notes += more_notes
+        if fitted:
+            scores, weights = _weighted_mean(fitted, problem)
+            answers |= layer_answers("level3", scores, cases.candidates, routes)
+            stack.level3 = LayerCard(
+                columns=read_json(problem.folder / "columns.json"),
+                learner_part={name: run.parts.put(fitted[name].model, "trees") for name in weights},
+                weights=weights,
+            )
+    real = {name: top[: len(cases.item)] for name, top in answers.items()}
+    return publish(run, state, items, cases, stack, real, notes)
+
+
+def _problem(run: Run, state: Level1, cases: HeldOut, lower: dict[str, np.ndarray]) -> Problem:
+    def build(folder: Path) -> None:
+        tables = []
+        for number, table in enumerate(cases.problem.tables()):
+            scores = {name: values[number] for name, values in lower.items()}
+            below = dict(zip(cases.columns, table.T, strict=True))
+            columns = level3_columns(scores, below, cases.priors, cases.candidates)
+            tables.append(matrix(columns, list(columns)))
+        fold = cases.row_folds(bool(state.pseudo and state.pseudo.level == 3))
+        stacked = np.stack(tables) if len(tables) > 1 else tables[0][None]
+        kept = write_problem(
+            Problem(folder), stacked, list(columns), cases.problem.rows()["target"], fold
+        )
+        write_json(folder / "columns.json", kept)
+
+    unit = run.unit("level3", cases.problem.folder.name, list(lower), state.config.seed)
+    return Problem(unit.ensure(build))
+
+
+def _weighted_mean(
+    fitted: dict[str, Fitted], problem: Problem
+) -> tuple[np.ndarray, dict[str, float]]:
+    """Held-out scores under weights from the other folds, and the weights from all folds."""
+    rows = problem.rows()
+    scores = np.stack([learner.scores for learner in fitted.values()], axis=2)
+    likelihoods = np.where(rows["target"][:, None] > 0, scores[0], 1 - scores[0])
+
+    def weights(known: np.ndarray) -> np.ndarray:
+        real = np.flatnonzero(known & (rows["fold"] >= 0))
+        return mixture_weights(likelihoods[real[ragged.sample(len(real), WEIGHT_ROWS)]])
+
+    mean = np.empty(scores.shape[:2], np.float32)
+    for fold in np.unique(rows["fold"]):
+        held = rows["fold"] == fold
+        mean[:, held] = scores[:, held] @ weights(~held)
+    final = weights(np.ones(len(likelihoods), bool)).tolist()
+    return mean, {name: weight for name, weight in zip(fitted, final, strict=True) if weight}
+
+
+def main(run_folder: RunFolder) -> None:
+    """Fit level 3 on the run's level 2, and write the model and the report."""
+    with claim_run(run_folder) as run:
+        state = Level1.of(run)
+        below = Level2.model_validate(run.recorded("level2", "python -m pipelines.level2"))
+        if below.level1 != digest(state):
+            raise UserError("Level 1 has changed. Run `python -m pipelines.level2` again first.")
+        print(summary_table(level3(run, state, below, Items.load(run, state.items), Deadline())))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,1 @@
+"""Fitting each kind of level-1 member."""

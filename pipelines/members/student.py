@@ -1,0 +1,76 @@
+"""Trains one small network to answer as the whole stack does."""
+
+import numpy as np
+
+from cnn.export import store
+from cnn.finetune import TrainingJob, load_ensemble, train_classifier
+from cnn.loop import Lessons
+from pipelines.card import ModelCard
+from pipelines.members.networks import hard_lessons, split_for_validation, starting_head, trunk_of
+from pipelines.members.training_set import TrainingSet
+from pipelines.plan import MOBILENET
+from pipelines.state import read_scores
+from taxostack_core import ragged
+from taxostack_core.clock import Deadline
+from taxostack_core.config import Network
+from taxostack_core.graph import Graph
+from taxostack_core.storage import nest
+from taxostack_core.topk import TopK, mix
+
+AUGMENTATION_STEP = 2
+
+
+def train_student(
+    data: TrainingSet,
+    card: ModelCard,
+    backbone: str | None,
+    size: int | None,
+    limit: float,
+    deadline: Deadline,
+) -> tuple[Graph, np.ndarray, TopK]:
+    """Also returns the photo rows that were kept back, and the student's scores for them."""
+    config, side = data.state.config, card.members.side
+    chosen = {
+        "name": backbone or MOBILENET,
+        "size": size or min(max(2 * side, 64), config.image_size),
+    }
+    spec = Network.checked(chosen | {"pretrained": config.pretrained})
+    targets = _targets(data, card)
+    lessons, validation = split_for_validation(data, np.ones(len(targets), bool))
+    watched = np.flatnonzero(np.isin(data.rows.groups, data.rows.groups[validation]))
+    has_trunk = trunk_of(spec).title in data.state.features
+    job = TrainingJob(
+        unit=data.run.unit(
+            "student", spec, config.training, config.seed, data.key, vars(targets), limit
+        ),
+        title=f"Student {spec.title}",
+        spec=spec,
+        # One strength of augmentation throughout; the limit ends the training.
+        training=config.training.changed(patience=config.training.max_epochs),
+        class_count=data.class_count,
+        source=data.pixels,
+        lessons=Lessons(
+            data.rows.photo[lessons], (targets.classes[lessons], targets.scores[lessons])
+        ),
+        validation=hard_lessons(data, validation),
+        scored=data.rows.photo[watched],
+        head=starting_head(data, trunk_of(spec), lessons, validation) if has_trunk else None,
+        seed=config.seed,
+        device=config.device,
+        seconds=deadline.left,
+        first_stage=AUGMENTATION_STEP,
+    )
+    train_classifier(job)
+    graph = Graph(shape="ensemble", backbone=trunk_of(spec), outputs=data.class_count)
+    graph = store(load_ensemble(spec, data.class_count, [job.unit]), graph, side, data.run.parts)
+    return graph, watched, read_scores(job.unit.path / "scores.safetensors")
+
+
+def _targets(data: TrainingSet, card: ModelCard) -> TopK:
+    """Half the label, and half what the stack said of the item when it was held out."""
+    catalog, held_out = data.items.catalog, nest(data.run.model.arrays(card.held_out_part))
+    labels = TopK.empty(len(catalog))
+    labels.classes[:, 0], labels.scores[:, 0] = catalog.labels, 1
+    said, first_view = TopK.concatenate([labels]), held_out["truth"]["view"] == 0
+    said[held_out["item"][first_view]] = TopK(**held_out["full"])[first_view]
+    return mix([labels, said])[ragged.owners(catalog.offsets)]

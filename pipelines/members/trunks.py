@@ -1,0 +1,157 @@
+"""Frozen trunks: each runs once over the distinct photos, and its features are cached."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cnn.devices import TorchDevice, has_bfloat16, seed_weights
+from cnn.export import store
+from cnn.inference import TorchEncoder, batch_size
+from cnn.networks import Trunk
+from pipelines.card import TrunkCard
+from stacking.heads import fit_projection, standardiser
+from taxostack_core import ragged
+from taxostack_core.clock import Deadline, seconds_of
+from taxostack_core.config import Backbone
+from taxostack_core.graph import Graph
+from taxostack_core.onnx_runner import Encoder, OnnxEncoder
+from taxostack_core.progress import progress
+from taxostack_core.run_store import Run, Unit
+from taxostack_core.scan import Pixels
+from taxostack_core.storage import read_json, replacing, write_json
+from taxostack_core.vectors import Affine, unit_length
+from taxostack_core.workers import cores, in_order, threads
+
+CHUNK = 256
+PROJECTION_CHUNKS = 16
+# Networks start from a head on the final features, which this many chunks are enough to fit.
+FINAL_CHUNKS = 80
+LOOKS_WIDTH = 512
+# Below this size ONNX Runtime in float32 outruns torch in bfloat16.
+SMALL_TRUNK_PARAMETERS = 10**7
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class TrunkRunner:
+    run: Run
+    spec: Backbone
+    pixels: Pixels
+    device: TorchDevice
+    seed: int
+
+    @property
+    def unit(self) -> Unit:
+        return self.run.unit("trunk", self.spec, self.pixels.key, self.seed)
+
+    @cached_property
+    def network(self) -> Trunk:
+        seed_weights(self.seed)
+        return Trunk(self.spec).eval()
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.network.parameters())
+
+    @cached_property
+    def graph(self) -> Graph:
+        return store(
+            self.network, Graph(shape="trunk", backbone=self.spec), self.pixels.size, self.run.parts
+        )
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        is_large = self.parameters > SMALL_TRUNK_PARAMETERS
+        if (
+            self.device.type == "cpu"
+            and not (is_large and has_bfloat16(self.device))
+            and self.graph.onnx_part
+        ):
+            return OnnxEncoder(self.run.parts.read(self.graph.onnx_part), self.run.parts.path)
+        return TorchEncoder(self.network, self.device, self.spec.size)
+
+    def seconds_per_photo(self) -> float:
+        count = max(batch_size(self.device, self.spec.size), 2 * cores())
+        batch = self.pixels[np.arange(count) % len(self.pixels)]
+        self.encoder(batch)
+        first = seconds_of(lambda: self.encoder(batch))
+        again = [seconds_of(lambda: self.encoder(batch)) for _ in range(min(int(0.4 / first), 10))]
+        return float(np.median([first, *again])) / count
+
+    def features(self, deadline: Deadline) -> tuple[TrunkCard, Path]:
+        """The unit holds features.npy, looks.npy, and final.npy for the photos in final_rows.npy."""
+        folder = self.unit.ensure(lambda aside: self._extract(aside, deadline))
+        for heavy in ("network", "encoder"):
+            vars(self).pop(heavy, None)
+        return TrunkCard.model_validate(read_json(folder / "card.json")), folder
+
+    def _extract(self, folder: Path, deadline: Deadline) -> None:
+        # In shuffled order the first chunks are a fair sample, even of a sorted manifest.
+        order = np.random.default_rng(self.seed).permutation(len(self.pixels))
+        chunks = [order[rows] for rows in ragged.chunks(len(order), CHUNK)]
+        files = [folder / f"chunk{number}.npy" for number in range(len(chunks))]
+        final_width = self.network.body.width
+        with progress(f"Trunk {self.spec.title}", len(order)) as advance:
+
+            def compute(numbers: range, projection: Affine | None) -> None:
+                waiting = [number for number in numbers if not files[number].exists()]
+                advance(sum(len(chunks[number]) for number in set(numbers) - set(waiting)))
+                ahead = cores() if self.device.type == "cuda" else 0
+                loaded = in_order(
+                    lambda number: self.pixels[chunks[number]], waiting, threads(), ahead
+                )
+                for number, pixels in zip(waiting, loaded, strict=True):
+                    if deadline.left < 0:
+                        raise OutOfTime
+                    raw = self.encoder(pixels)
+                    if projection:
+                        raw = np.hstack(
+                            [projection(raw), raw[:, : final_width * (number < FINAL_CHUNKS)]]
+                        )
+                    with replacing(files[number]) as aside:
+                        np.save(aside, raw)
+                    advance(len(pixels))
+
+            compute(range(len(chunks))[:PROJECTION_CHUNKS], None)
+            sample = np.vstack([np.load(file) for file in files[:PROJECTION_CHUNKS]])
+            projection = _projection(sample, final_width, len(order))
+            compute(range(len(chunks))[PROJECTION_CHUNKS:], projection)
+        outputs = len(projection.bias)
+        width = outputs - LOOKS_WIDTH
+        features, looks = (
+            np.empty((len(order), size), np.float16) for size in (width, LOOKS_WIDTH)
+        )
+        final = []
+        for number, (rows, file) in enumerate(zip(chunks, files, strict=True)):
+            block = np.load(file)
+            if number < PROJECTION_CHUNKS:
+                block = np.hstack([projection(block), block[:, :final_width]])
+            features[rows], looks[rows] = block[:, :width], unit_length(block[:, width:outputs])
+            if number < FINAL_CHUNKS:
+                final.append(block[:, outputs:])
+        arrays = {"features": features, "looks": looks, "final": np.vstack(final)}
+        for name, array in (arrays | {"final_rows": order[: FINAL_CHUNKS * CHUNK]}).items():
+            np.save(folder / f"{name}.npy", array)
+        part = self.run.parts.put_arrays(vars(projection))
+        write_json(
+            folder / "card.json", TrunkCard(graph=self.graph, projection_part=part, width=width)
+        )
+        for file in files:
+            file.unlink()
+
+
+def _projection(sample: np.ndarray, final_width: int, photos: int) -> Affine:
+    """Looks come from a random map: one fitted to the training photos would hide what is new."""
+    main = fit_projection(sample, 512 if photos < 10_000 else 1024)
+    mean, spread = standardiser(sample[:, :final_width])
+    looks = np.zeros((sample.shape[1], LOOKS_WIDTH), np.float32)
+    looks[:final_width] = np.random.default_rng(0).standard_normal((final_width, LOOKS_WIDTH))
+    looks[:final_width] /= spread[:, None] * np.sqrt(final_width * LOOKS_WIDTH)
+    return Affine(
+        np.hstack([main.weight, looks]), np.append(main.bias, -mean @ looks[:final_width])
+    )

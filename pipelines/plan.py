@@ -1,0 +1,174 @@
+"""Chooses members that fit the time limit, from speeds measured on this machine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pipelines.members.int8 import CHECKED_PHOTOS
+from pipelines.members.networks import network_name, trunk_of
+from pipelines.members.trunks import TrunkRunner
+from pipelines.state import Plan
+from taxostack_core.clock import Deadline, duration
+from taxostack_core.config import Backbone, Config, Network
+
+MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
+DINO_SMALL, DINO_BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
+RESNET18 = "resnet18.a1_in1k"
+# Trunks in the order they are added, with a first guess at their cost beside the one before.
+LADDER = {MOBILENET: 1, CONVNEXT: 6, DINO_SMALL: 1.4, DINO_BASE: 2.4}
+CDISCOUNT = (
+    "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
+    "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",
+)  # fmt: skip
+SIZES = (224, 192, 160, 128, 112, 96, 64, 48, 32)
+THUMBNAIL_SIDE = 64
+MANY_PHOTOS = 15_000
+# Time grows a little more slowly than the number of pixels.
+SIZE_EXPONENT = 1.8
+SLACK = 1.08
+STACK_SHARE = 0.15
+STACK_SECONDS_PER_ITEM = 0.012
+# Fine-tuning costs about three forward passes a photo, and is not worth starting for less.
+FEWEST_EPOCHS = 4
+
+
+def default_time_limit(photos: int) -> float:
+    """A minute, and a minute more for each 300 photos, up to an hour."""
+    return 60.0 * min(1 + math.ceil(photos / 300), 60)
+
+
+@dataclass
+class Planner:
+    config: Config
+    items: int
+    photos: int
+    side: int
+    on_gpu: bool
+    deadline: Deadline
+    runner: Callable[[Backbone], TrunkRunner]
+
+    def plan(self) -> Plan:
+        config = self.config
+        plan = self.stack()
+        if config.trunks is not None or config.networks is not None or config.preset == "cdiscount":
+            self._as_told(plan)
+        elif not config.scores or config.backbones or config.preset != "auto":
+            self._add_trunks(plan)
+            self._add_networks(plan)
+        return plan
+
+    def stack(self) -> Plan:
+        limit, items = self.config.time_limit, min(self.items, self.config.stack.max_items)
+        if limit is None:
+            return Plan(stack_items=items)
+        items = min(items, max(int(40 * limit), 2_000))
+        seconds = min(STACK_SHARE * limit, 8 + STACK_SECONDS_PER_ITEM * items)
+        return Plan(stack_items=items, stack_seconds=max(seconds, 6))
+
+    def _as_told(self, plan: Plan) -> None:
+        config = self.config
+        plan.networks = list(config.networks or ())
+        if config.preset == "cdiscount" and config.networks is None:
+            plan.networks = [
+                Network(
+                    name=name, size=config.image_size, pretrained=config.pretrained,
+                    from_head=False, mode="once" if number else "kfold",
+                )
+                for number, name in enumerate(config.backbones or CDISCOUNT)
+            ]  # fmt: skip
+        started_from = [trunk_of(network) for network in plan.networks if network.from_head]
+        plan.trunks = list(dict.fromkeys([*(config.trunks or ()), *started_from]))
+        plan.trunk_seconds = [0] * len(plan.trunks)
+
+    def _left(self, plan: Plan) -> float:
+        return self.deadline.left - plan.stack_seconds - plan.int8_seconds - sum(plan.trunk_seconds)
+
+    @property
+    def _tunes_once(self) -> bool:
+        """On many thumbnails, a small network learns more in the time than frozen trunks know."""
+        is_auto = self.config.preset == "auto" and not self.config.backbones and not self.on_gpu
+        return is_auto and self.side <= THUMBNAIL_SIDE and self.photos >= MANY_PHOTOS
+
+    def _add_trunks(self, plan: Plan) -> None:
+        config = self.config
+        ladder = dict.fromkeys(config.backbones, 1.0) or dict(LADDER)
+        if not config.backbones and (config.preset == "finetune" or not self.deadline.is_set):
+            tunes_on_cpu = config.preset == "finetune" and not self.on_gpu
+            ladder = dict(list(ladder.items())[: 1 if tunes_on_cpu else 2])
+        if self._tunes_once:
+            ladder = {MOBILENET: 1}
+        largest = min(config.image_size, max(4 * self.side, 64) if not self._tunes_once else 64)
+        sizes = [largest, *(size for size in SIZES if size < largest)]
+        per_photo = 0.0  # At the largest size.
+        for number, (name, relative_cost) in enumerate(ladder.items()):
+            required = number == 0 or bool(config.backbones)
+            share = 1 / (len(ladder) - number) if config.backbones else 0.3 if number == 0 else 1
+            allowed = self._left(plan) * share * (0.25 if config.preset == "finetune" else 1)
+            # A further trunk adds nothing at a size much below that of those before it.
+            options = (
+                sizes
+                if required
+                else [s for s in sizes if s >= largest * (0.42 if number == 1 else 0.7)]
+            )
+            per_photo = 0 if required else per_photo * relative_cost
+            for size in options:
+                scale, is_last_resort = (
+                    (size / largest) ** SIZE_EXPONENT,
+                    required and size == options[-1],
+                )
+                if per_photo * scale * self.photos > allowed and not is_last_resort:
+                    continue
+                runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
+                seconds = 0.0
+                if self.deadline.is_set:
+                    per_photo = runner.seconds_per_photo() / scale
+                    seconds = self._trunk_seconds(runner, per_photo * scale)
+                if seconds <= allowed or is_last_resort:
+                    plan.trunks.append(runner.spec)
+                    plan.trunk_seconds.append(seconds)
+                    if number and config.int8 and seconds and not self.on_gpu:
+                        cost = int8_seconds(runner.parameters, per_photo * scale)
+                        plan.int8_seconds += cost * (cost < allowed - seconds)
+                    break
+            else:
+                return
+
+    def _trunk_seconds(self, runner: TrunkRunner, per_photo: float) -> float:
+        storing_and_heads = 2 + runner.parameters * 9e-8 + self.photos * 2.5e-4
+        return SLACK * per_photo * self.photos + storing_and_heads
+
+    def _add_networks(self, plan: Plan) -> None:
+        config = self.config
+
+        def tuned(trunk: Backbone, **more: object) -> Network:
+            return Network.checked(trunk.model_dump() | more)
+
+        if config.preset == "finetune":
+            plan.networks = [
+                tuned(t) for t in (plan.trunks if config.backbones else plan.trunks[-1:])
+            ]
+        elif self._tunes_once:
+            spec = Backbone(name=RESNET18, size=2 * self.side, pretrained=config.pretrained)
+            plan.networks = [tuned(spec, mode="holdout", from_head=False)]
+        elif config.preset == "auto":
+            # A CPU can afford only the last blocks of a ViT, on cached input.
+            place = 0 if config.backbones else min(1, len(plan.trunks) - 1) if self.on_gpu else 2
+            if place < len(plan.trunks):
+                trunk = plan.trunks[place]
+                frozen = 0.75 if "vit" in trunk.name and not self.on_gpu else 0
+                passes = 1 + 3 * (1 - frozen) * FEWEST_EPOCHS * (config.folds.count - 1)
+                one_pass = self.runner(trunk).seconds_per_photo() * self.photos
+                if passes * one_pass + 30 < self._left(plan):
+                    plan.networks = [tuned(trunk, frozen=frozen)]
+
+
+def int8_seconds(parameters: float, per_photo: float) -> float:
+    return 2 + parameters * 1.5e-7 + CHECKED_PHOTOS * per_photo
+
+
+def describe(plan: Plan, limit: float | None) -> str:
+    lines = [f"Plan for {duration(limit)}:" if limit else "Plan:"]
+    for trunk, seconds in zip(plan.trunks, plan.trunk_seconds, strict=True):
+        lines.append(f"  trunk {trunk.title}" + (f", about {duration(seconds)}" if seconds else ""))
+    lines += [f"  {network_name(network)} ({network.mode})" for network in plan.networks]
+    return "\n".join([*lines, f"  levels 2 and 3 on {plan.stack_items:,} items"])

@@ -1,0 +1,266 @@
+"""The one predictor behind the Python API, the command line and the server."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from features.memory import Memory
+from features.recall import LOOKS
+from pipelines.card import ModelCard
+from pipelines.evidence import member_answers, members_in_use, with_familiarity
+from pipelines.prediction.batches import Batch, read_batch, read_batches, split
+from pipelines.prediction.members import STUDENT, MemberRunner
+from pipelines.prediction.rows import Decided, prediction_rows
+from pipelines.prediction.stack import StackRunner
+from pipelines.thumbnails import thumbnail
+from stacking.policy import Answer, Truth
+from stacking.precision import NEVER, Acceptance, supported_acceptance
+from taxostack_core import ragged
+from taxostack_core.catalog import Catalog
+from taxostack_core.config import Device
+from taxostack_core.errors import UserError
+from taxostack_core.model_folder import ModelFolder
+from taxostack_core.progress import progress, say
+from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.scan import name_skipped
+from taxostack_core.storage import digest, nest, read_json
+from taxostack_core.topk import TOP, TopK
+from taxostack_core.workers import cluster_has_gpus, run_units
+
+PHOTOS_PER_SHARD = 4_096
+Outside = dict[str, TopK]
+
+
+@dataclass(frozen=True)
+class Request:
+    top_k: int = 1
+    precision: float | None = None
+    cascade: bool = True
+    student: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.top_k <= TOP:
+            raise UserError(f"top-k must be from 1 to {TOP}.")
+        if self.precision is not None and not 0 < self.precision < 1:
+            raise UserError("The precision must lie between 0 and 1, such as 0.95.")
+
+
+class Predictor:
+    def __init__(self, path: str | Path, device: Device = "auto") -> None:
+        self.folder, self.device = ModelFolder.find(path), device
+        self.card = self.folder.load(ModelCard)
+        self.taxonomy = self.card.taxonomy
+        self.memory = Memory.from_arrays(
+            self.folder.arrays(self.card.memory_part), self.card.evidence
+        )
+        self.members = MemberRunner(self.card, self.folder, self.memory, device)
+        self.stack = StackRunner(self.card.stack, self.folder, self.memory)
+        self._held_out = cache(
+            lambda student: nest(
+                self.folder.arrays(((student and self.card.student) or self.card).held_out_part)
+            )
+        )
+        self.acceptance = lru_cache(64)(self._acceptance)
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        top_k: int = 1,
+        precision: float | None = None,
+        cascade: bool = True,
+        student: bool = False,
+        scores: Sequence[str | Path] = (),
+        columns: dict[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """A row for each item, in input order: id, label, confidence and status."""
+        request = Request(top_k, precision, cascade, student)
+        catalog = read_new_catalog(data, self.card.columns, columns)
+        return pd.concat(
+            self.stream(catalog, request, self.outside(scores, catalog)), ignore_index=True
+        )
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        precision: float | None = None,
+        cascade: bool = True,
+        student: bool = False,
+        scores: Sequence[str | Path] = (),
+        columns: dict[str, Any] | None = None,
+        report: str | Path | None = None,
+    ) -> dict[str, Any]:
+        """Accuracy and confidence on labelled items, with the accuracy of each member and layer."""
+        from pipelines.prediction.evaluation import evaluate
+
+        catalog = read_new_catalog(data, self.card.columns, columns, labelled=True)
+        request = Request(1, precision, cascade, student)
+        return evaluate(
+            self, catalog, request, self.outside(scores, catalog), report and Path(report)
+        )
+
+    def load_everything(self) -> None:
+        """Parts otherwise load on first use, by which time a refit may have removed them."""
+        blank = thumbnail(np.zeros((8, 8, 3), np.uint8))
+        batch = read_batch(Catalog.of_uploads([[blank]]), np.arange(1), self.card.members.side)
+        for request in (
+            Request(),
+            Request(cascade=False),
+            *[Request(student=True)] * bool(self.card.student),
+        ):
+            self.decide(batch, request, {})
+        for name in self.card.policy.exits:
+            self.members.scores(name, batch, np.arange(1))
+        self._held_out(False)
+        self._held_out(bool(self.card.student))
+
+    def training_source(self) -> list[Path]:
+        """The fit's DATA, if the model still lies in its run."""
+        record = self.folder.path.with_name("level1.json")
+        return [Path(read_json(record)["source"])] if record.is_file() else []
+
+    def outside(self, files: Sequence[str | Path], catalog: Catalog) -> Outside:
+        """Score files in the order that the fit had them."""
+        names = self.card.members.outside
+        if len(files) != len(names):
+            wanted = ", ".join(names) or "none"
+            raise UserError(
+                f"This model takes {len(names)} files of --scores, in this order: {wanted}."
+            )
+        if not files:
+            return {}
+        from taxostack_core.readers.scores import read_outside_scores
+
+        stems = [f"outside {Path(file).stem}" for file in files]
+        return {
+            name: read_outside_scores(Path(file), catalog, self.taxonomy, with_folds=False).scores
+            for name, file in zip(stems if set(stems) == set(names) else names, files, strict=True)
+        }
+
+    def stream(
+        self, catalog: Catalog, request: Request, outside: Outside, cluster: str | None = None
+    ) -> Iterator[pd.DataFrame]:
+        self.check(request)
+        answered = (
+            self._on_cluster(catalog, request, outside, cluster)
+            if cluster
+            else self._here(catalog, request, outside)
+        )
+        skipped: list[dict[str, str]] = []
+        with progress("Predicting", len(catalog)) as advance:
+            for rows, faults in answered:
+                skipped += faults
+                advance(len(rows))
+                yield rows
+        name_skipped(skipped)
+
+    def _here(
+        self, catalog: Catalog, request: Request, outside: Outside
+    ) -> Iterator[tuple[pd.DataFrame, list[dict[str, str]]]]:
+        for batch in read_batches(catalog, self.card.members.side):
+            yield self.rows(batch, self.decide(batch, request, outside), request), batch.skipped
+
+    def _on_cluster(
+        self, catalog: Catalog, request: Request, outside: Outside, cluster: str
+    ) -> Iterator[tuple[pd.DataFrame, list[dict[str, str]]]]:
+        def shard(items: np.ndarray) -> tuple[Any, ...]:
+            rows = ragged.select(catalog.offsets, items)[1]
+            scores = {name: top[rows] for name, top in outside.items()}
+            return (
+                self.folder.path,
+                digest(self.card),
+                self.device,
+                catalog.take(items),
+                request,
+                scores,
+            )
+
+        shards = map(shard, split(catalog, PHOTOS_PER_SHARD))
+        for answered in run_units(
+            _predict_shard, shards, cluster, ["any"] * cluster_has_gpus(cluster)
+        ):
+            yield from answered
+
+    def require_student(self, request: Request) -> None:
+        if request.student and not self.card.student:
+            raise UserError("This model has no student. `taxostack distil RUN` trains one.")
+
+    def check(self, request: Request) -> None:
+        self.require_student(request)
+        if (acceptance := self.acceptance(request)) and acceptance.of_class == NEVER:
+            say(
+                f"The held-out items are too few, or too often wrong, to support a precision of "
+                f"{request.precision:g}. Nothing is accepted."
+            )
+
+    def _acceptance(self, request: Request) -> Acceptance | None:
+        if request.precision is None:
+            return None
+        held_out = self._held_out(request.student)
+        top = TopK(
+            **held_out[STUDENT if request.student else "cascade" if request.cascade else "full"]
+        )
+        return supported_acceptance(
+            top, Truth(**held_out["truth"]), self.taxonomy, request.precision
+        )
+
+    def rows(self, batch: Batch, decided: Decided, request: Request) -> pd.DataFrame:
+        return prediction_rows(
+            batch.given.ids, decided, self.taxonomy, self.acceptance(request), request.top_k
+        )
+
+    def decide(self, batch: Batch, request: Request, outside: Outside) -> Decided:
+        count, policy = len(batch.catalog), self.card.policy
+        decided = Decided(TopK.empty(len(batch.given)), np.zeros(len(batch.given), bool))
+        if not count:
+            return decided
+        everything = np.arange(count)
+        if request.precision or not request.student:
+            looks = self.memory.banks.keys() & {LOOKS}
+            recall = self.memory.recall(self.members.observe(batch, everything, [], looks, outside))
+            decided.is_novel[batch.readable] = recall.closeness() < self.card.least_closeness
+
+        def answer(name: str, items: np.ndarray) -> Answer:
+            is_layer, known = name == policy.layer, recall.take(items)
+            names = (
+                members_in_use(self.card.stack.weights, self.card.stack.routes)
+                if is_layer
+                else [name]
+            )
+            spaces = self.memory.banks.keys() - looks if is_layer and name != "blend" else ()
+            observed = self.members.observe(batch, items, names, spaces, outside)
+            if not is_layer:
+                return with_familiarity(observed.scores[name].pooled(observed.offsets), known)
+            known.neighbours.update(self.memory.recall(observed).neighbours if spaces else {})
+            return with_familiarity(self.stack.layers(observed, known, name)[name], known)
+
+        if request.student:
+            observed = self.members.observe(batch, everything, [STUDENT], [], outside)
+            decided.top[batch.readable] = observed.scores[STUDENT].pooled(observed.offsets)
+        else:
+            decided.top[batch.readable] = policy.decide_lazily(answer, count, request.cascade)
+        return decided
+
+    def every_layer(self, batch: Batch, outside: Outside) -> dict[str, TopK]:
+        """The answers of every member and layer, for the readable items."""
+        everything = np.arange(len(batch.catalog))
+        observed = self.members.observe(
+            batch, everything, self.card.members.names, self.memory.banks, outside
+        )
+        return member_answers(observed) | self.stack.layers(observed, self.memory.recall(observed))
+
+
+@lru_cache(1)
+def _workers_predictor(path: Path, version: str, device: Device) -> Predictor:
+    """`version` keeps a worker from serving a model that has since been refitted."""
+    return Predictor(path, device)
+
+
+def _predict_shard(shard: tuple[Any, ...]) -> list[tuple[pd.DataFrame, list[dict[str, str]]]]:
+    return list(_workers_predictor(*shard[:3])._here(*shard[3:]))

@@ -1,0 +1,1 @@
+"""The closing table and the HTML report."""

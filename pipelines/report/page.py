@@ -1,0 +1,82 @@
+"""Renders findings as one self-contained page, with the long lists as CSV beside it."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, StrictUndefined
+
+from pipelines.report.findings import Findings
+from pipelines.thumbnails import as_jpeg, data_url
+from taxostack_core.decode import picture
+from taxostack_core.errors import UnreadablePhoto
+from taxostack_core.output import write_table
+from taxostack_core.storage import write_file
+
+PHOTO_SIDE = 128
+SHOWN = 12
+
+
+def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> None:
+    from pipelines.report import charts
+
+    catalog, taxonomy = findings.catalog, findings.catalog.taxonomy
+    suspects, conflicts, outcomes = findings.suspects(), findings.conflicts(), findings.outcomes()
+
+    def photo(row: int) -> str | None:
+        try:
+            return data_url(as_jpeg(picture(catalog.photos.read(row), PHOTO_SIDE, square=False)))
+        except UnreadablePhoto:
+            return None
+
+    def named(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+        classes = {
+            name: taxonomy.names(table[name].to_numpy())
+            for name in ("label", "suggested")
+            if name in table
+        }
+        ids, names = catalog.ids[table["item"]], [catalog.photos.name(row) for row in rows]
+        return pd.DataFrame({"id": ids, **classes, "file": pd.Series(names, dtype=object)})
+
+    tables = {
+        "suspects": named(suspects, catalog.offsets[suspects["item"]]).assign(
+            suspicion=suspects.suspicion.to_numpy()
+        ),
+        "conflicts": named(conflicts, conflicts.row.to_numpy()).assign(
+            photo=conflicts.photo.to_numpy()
+        ),
+        "skipped": pd.DataFrame(findings.skipped, columns=["id", "file", "cause"], dtype=object),
+    }
+    for name, table in tables.items():
+        write_table(path.with_name(f"{tables_prefix}{name}.csv"), [table])
+    doubted = suspects[suspects.suspicion > 0.5]
+    shown_conflicts = conflicts[conflicts.photo.isin(conflicts.photo.unique()[:SHOWN])]
+    environment = Environment(autoescape=True, undefined=StrictUndefined)
+    environment.filters["percent"] = "{:.1%}".format
+    environment.filters["count"] = "{:,}".format
+    environment.filters["svg"] = lambda content: data_url(content, "image/svg+xml")
+    page = environment.from_string(
+        files(__package__).joinpath("report.html").read_text("utf-8")
+    ).render(
+        f=findings,
+        prefix=tables_prefix,
+        title_of=taxonomy.title,
+        photo=photo,
+        photo_of=lambda item: photo(catalog.offsets[item]),
+        examples_of=lambda code: np.flatnonzero(catalog.labels == code)[:2],
+        precision_chart=charts.precision_chart(outcomes),
+        calibration_chart=charts.calibration_chart(outcomes),
+        training_charts={
+            name: charts.training_chart(curve) for name, curve in findings.curves.items()
+        },
+        confusions=list(findings.confusions().itertuples()),
+        suspects=list(doubted.head(SHOWN).itertuples()),
+        suspect_count=len(doubted),
+        conflicts=[
+            (uses.row.iloc[0], uses.label.value_counts().head(4))
+            for _, uses in shown_conflicts.groupby("photo")
+        ],
+        conflict_count=conflicts.photo.nunique(),
+    )
+    write_file(path, page.encode(errors="backslashreplace"))

@@ -1,0 +1,199 @@
+"""The `taxostack` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from typer import Option
+
+from pipelines.add import add as add_items
+from pipelines.command import (
+    AsJson,
+    Cluster,
+    DataPath,
+    DeviceOption,
+    IdColumn,
+    ImageColumn,
+    LabelColumn,
+    OutFile,
+    RunFolder,
+    Scores,
+    TimeLimit,
+    column_options,
+    fit_command,
+    new_app,
+    run_app,
+)
+from pipelines.prediction.predictor import Predictor, Request
+from pipelines.report.table import accuracy_table, summary_table
+from taxostack import api, cli_embed
+from taxostack_core import IMPORTED_AT
+from taxostack_core.config import Config
+from taxostack_core.errors import UserError
+from taxostack_core.output import WRITERS, require_harmless, write_table
+from taxostack_core.progress import say
+from taxostack_core.readers import read_new_catalog
+
+Precision = Annotated[float | None, Option(help="Accept items only so far as they reach this.")]
+Cascade = Annotated[bool, Option(help="Let a cheap member answer where it is sure.")]
+UseStudent = Annotated[bool, Option("--student", help="Answer with the student alone.")]
+
+app = new_app("Sort a photo catalogue into categories.")
+app.add_typer(cli_embed.app, name="embed")
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("demo-run")) -> None:
+    """Draw a small synthetic catalogue, fit all three levels, and score them."""
+    from taxostack.demo import run_demo
+
+    predictor, result = run_demo(out)
+    print(summary_table(predictor.card), "", _evaluation_text(result), sep="\n")
+    say(f"Report: {out / 'report.html'}")
+
+
+def _fit(data: Path, out: Path, config: Config, unlabelled: Path | None, started: float) -> None:
+    """Fit a model on DATA, or resume one."""
+    from pipelines.stages import fit_all
+
+    print(summary_table(fit_all(data, out, config, unlabelled, started)))
+    say(f"Report: {out / 'report.html'}")
+
+
+app.command("fit")(fit_command(_fit))
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    data: DataPath,
+    out: OutFile,
+    top_k: Annotated[int, Option(help="Classes to give for each item, up to 5.")] = 1,
+    precision: Precision = None,
+    submission: Annotated[
+        bool, Option("--submission", help="Write Kaggle's _id,category_id.")
+    ] = False,
+    cascade: Cascade = True,
+    student: UseStudent = False,
+    scores: Scores = None,
+    device: DeviceOption = None,
+    cluster: Cluster = None,
+    image_column: ImageColumn = None,
+    id_column: IdColumn = None,
+) -> None:
+    """Write a row for each item of DATA: id, label, confidence and status."""
+    if submission and (precision or top_k > 1):
+        raise UserError(
+            "A submission has one class for every item, so it takes no --precision or --top-k."
+        )
+    request, predictor = (
+        Request(top_k, precision, cascade, student),
+        Predictor(run, device or "auto"),
+    )
+    catalog = read_new_catalog(
+        data, predictor.card.columns, column_options(image_column, id=id_column)
+    )
+    require_harmless(out, WRITERS, [catalog], [*(scores or []), *predictor.training_source()])
+    frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
+    if submission:
+        # Kaggle takes no blanks, so an unreadable item gets the commonest class.
+        commonest = predictor.taxonomy.labels[predictor.memory.class_counts.argmax()]
+        frames = (
+            pd.DataFrame({"_id": f.id, "category_id": f.label.replace("", commonest)})
+            for f in frames
+        )
+    write_table(out, frames)
+    say(f"Wrote {len(catalog):,} rows to {out}")
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    data: DataPath,
+    precision: Precision = None,
+    as_json: AsJson = False,
+    report: Annotated[Path | None, Option(help="Also write an HTML report here.")] = None,
+    cascade: Cascade = True,
+    student: UseStudent = False,
+    scores: Scores = None,
+    device: DeviceOption = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    id_column: IdColumn = None,
+) -> None:
+    """Score the model, and each of its members and layers, on labelled DATA."""
+    result = Predictor(run, device or "auto").evaluate(
+        data, precision=precision, cascade=cascade, student=student, scores=scores or [], report=report,
+        columns=column_options(image_column, label_column, id_column),
+    )  # fmt: skip
+    print(json.dumps(result) if as_json else _evaluation_text(result))
+
+
+def _evaluation_text(result: dict[str, Any]) -> str:
+    layers = {name: [accuracy] for name, accuracy in result["layers"].items()}
+    lines = [accuracy_table(["test set"], layers, result["layer_used"]), ""] if layers else []
+    for name, value in result.items():
+        if isinstance(value, float | int):
+            lines.append(
+                f"{name.replace('_', ' ')}: {value:{'.1%' if isinstance(value, float) else ','}}"
+            )
+    return "\n".join(lines)
+
+
+@app.command()
+def add(
+    run: RunFolder, data: DataPath, image_column: ImageColumn = None, label_column: LabelColumn = None,
+    id_column: IdColumn = None,
+) -> None:  # fmt: skip
+    """Teach the model new items and classes, without retraining a network."""
+    added = add_items(run, data, column_options(image_column, label_column, id_column))
+    print(f"Added {added['items']:,} items and {added['classes']:,} new classes.")
+
+
+@app.command()
+def distil(
+    run: RunFolder,
+    time_limit: TimeLimit = None,
+    backbone: Annotated[str | None, Option(help="The student's timm name.")] = None,
+    size: Annotated[int | None, Option(help="The student's input size in pixels.")] = None,
+) -> None:
+    """Train one small network to answer as the stack does, for `predict --student`."""
+    from pipelines.student import distil as train
+
+    print(
+        f"Student's accuracy on held-out items: {train(run, time_limit, backbone, size, IMPORTED_AT):.1%}"
+    )
+
+
+@app.command()
+def serve(
+    run: RunFolder,
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    device: DeviceOption = None,
+) -> None:
+    """Answer POST /predict, and serve a page to drop photos on."""
+    try:
+        from taxostack.server.app import serve as run_server
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f'`serve` needs {error.name}. In the checkout, run: pip install ".[serve]"'
+        ) from error
+    run_server(Predictor(run, device or "auto"), host, port)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[Path, Option(help="The folder for model.onnx.")],
+    member: Annotated[
+        str | None, Option(help="By default the student, else the weightiest member.")
+    ] = None,
+) -> None:
+    """Write the student, one member or an encoder as a single ONNX file."""
+    print(api.export(run, out, member))
+
+
+def main() -> None:
+    run_app(app, "taxostack")

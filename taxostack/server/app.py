@@ -1,0 +1,83 @@
+"""The routes. Photos come only as uploads, never as paths or URLs."""
+
+from importlib.resources import files
+from typing import Annotated
+
+import uvicorn
+from fastapi import FastAPI, Form, HTTPException, Query, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi_offline import FastAPIOffline
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from pipelines.prediction.predictor import Predictor, Request
+from taxostack.server.answers import Answerer, Prediction, Upload
+from taxostack.server.batcher import Batcher
+from taxostack_core.errors import UserError
+from taxostack_core.limits import MAX_REQUEST_BYTES
+from taxostack_core.progress import say
+from taxostack_core.topk import TOP
+
+LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
+
+
+def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
+    """With `hosts`, a request for any other host name is refused."""
+    app: FastAPI = FastAPIOffline(
+        title="taxostack",
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry={"auto_configure": False},
+    )
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
+    batcher = Batcher(Answerer(predictor))
+    page = files(__package__).joinpath("page.html").read_text("utf-8")
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: object, error: RequestValidationError) -> JSONResponse:
+        # The default handler echoes the input, and fails on NaN and on uploads.
+        causes = [
+            f"{'.'.join(map(str, cause['loc'][1:]))}: {cause['msg']}" for cause in error.errors()
+        ]
+        return JSONResponse({"detail": "; ".join(causes)}, 422)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    @app.get("/health")
+    async def health() -> dict[str, str | int]:
+        return {"status": "ok", "classes": len(predictor.taxonomy)}
+
+    @app.post("/predict")
+    async def predict(
+        photos: list[UploadFile],
+        id: Annotated[str, Form(max_length=1000)] = "",
+        top_k: Annotated[int, Query(ge=1, le=TOP)] = 1,
+        precision: Annotated[float | None, Query(gt=0, lt=1)] = None,
+        neighbours: Annotated[int, Query(ge=0, le=20)] = 0,
+        student: bool = False,
+    ) -> Prediction:
+        """Classify one item from its photos."""
+        request = Request(top_k, precision, student=student)
+        try:
+            predictor.require_student(request)
+        except UserError as error:
+            raise HTTPException(422, str(error)) from error
+        answer = await batcher.submit(
+            Upload(id, [await photo.read() for photo in photos], request, neighbours)
+        )
+        if answer.status == "unreadable":
+            raise HTTPException(422, "; ".join(answer.skipped))
+        return answer
+
+    return app
+
+
+def serve(predictor: Predictor, host: str, port: int) -> None:
+    # Checking the host name stops a web page from reaching a local server by DNS rebinding.
+    app = create_app(predictor, LOOPBACK if host in (*LOOPBACK, "::1") else None)
+    say(f"Serving on http://{host}:{port}")
+    uvicorn.run(app, host=host, port=port, log_level="warning")

@@ -1,0 +1,71 @@
+"""Draws a synthetic catalogue with several photos an item, repeats, ID runs and a taxonomy."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageDraw
+
+SIDE = 48
+SHAPES = {"Triangle": 3, "Square": 4, "Disc": 24}
+COLOURS = {
+    "Red": (205, 60, 55),
+    "Orange": (225, 135, 45),
+    "Teal": (45, 150, 150),
+    "Blue": (55, 105, 200),
+}
+CLASSES = [(shape, colour) for shape, colour in product(SHAPES, COLOURS)]
+REPEAT_SHARE = 0.37
+MEAN_RUN = 25
+
+
+@dataclass(frozen=True)
+class _Painter:
+    folder: Path
+    random: np.random.Generator
+
+    def photo(self, shape: str, colour: np.ndarray, name: str) -> str:
+        random, scale = self.random, 3
+        image = Image.new("RGB", (SIDE * scale,) * 2, tuple(random.integers(215, 256, 3).tolist()))
+        centre, radius = (
+            random.uniform(0.4, 0.6, 2) * SIDE * scale,
+            random.uniform(0.22, 0.4) * SIDE * scale,
+        )
+        fill = tuple(np.clip(colour + random.normal(0, 12, 3), 0, 255).astype(int).tolist())
+        ImageDraw.Draw(image).regular_polygon(
+            (*centre.tolist(), radius), SHAPES[shape], random.uniform(-20, 20), fill
+        )
+        image.reduce(scale).save(self.folder / name, quality=90)
+        return f"{self.folder.name}/{name}"
+
+
+def draw_catalogue(folder: Path, items: int, seed: int = 0) -> tuple[Path, Path]:
+    """Writes photos, train.csv and test.csv. Colours overlap, so looks alone leave errors."""
+    random = np.random.default_rng(seed)
+    painter = _Painter(folder / "photos", random)
+    painter.folder.mkdir(parents=True, exist_ok=True)
+    drawn: list[list[str]] = [[] for _ in CLASSES]
+    rows, code = [], 0
+    for item in range(items):
+        if random.random() < 1 / MEAN_RUN:
+            code = (code + 5) % len(CLASSES)
+        own = code if random.random() < 0.7 else int(random.integers(len(CLASSES)))
+        shape, colour = CLASSES[own]
+        hue = COLOURS[colour] + random.normal(0, 26, 3)
+        if drawn[own] and random.random() < REPEAT_SHARE:
+            photos = random.choice(drawn[own]).split("|")
+        else:
+            photos = [
+                painter.photo(shape, hue, f"{item}-{view}.jpg")
+                for view in range(random.integers(1, 4))
+            ]
+            drawn[own].append("|".join(photos))
+        rows += [(1000 + item, photo, f"{shape} > {colour} {shape.lower()}") for photo in photos]
+    table = pd.DataFrame(rows, columns=["id", "image", "label"])
+    is_test = (random.random(items) < 0.25)[table.id - 1000]
+    paths = folder / "train.csv", folder / "test.csv"
+    for path, part in zip(paths, (table[~is_test], table[is_test]), strict=True):
+        part.to_csv(path, index=False)
+    return paths

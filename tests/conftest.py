@@ -1,0 +1,101 @@
+"""Every network here has random weights, and every file is made by the tests."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import taxostack
+from taxostack.synthetic import draw_catalogue
+from tests.support import QUICK
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """The paths of train.csv and test.csv."""
+    return draw_catalogue(tmp_path_factory.mktemp("drawn"), 640)
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    return draw_catalogue(tmp_path_factory.mktemp("small"), 120, seed=1)
+
+
+@pytest.fixture(scope="session")
+def fitted_run(drawn, tmp_path_factory):
+    """Every kind of member, every learner and both routes. Tests that change it take `run`."""
+    out = tmp_path_factory.mktemp("fitted") / "run"
+    everything = QUICK | {
+        "trunks": [*QUICK["trunks"], {"name": "test_convnext", "size": 48, "pretrained": False}],
+        "networks": [
+            {"name": "test_resnet", "size": 32, "pretrained": False},
+            {
+                "name": "test_efficientnet",
+                "size": 32,
+                "pretrained": False,
+                "from_head": False,
+                "mode": "once",
+            },
+        ],
+        "embedding": True,
+        "evidence": {"id_prior": True, "id_window": 16},
+        "stack": {"routes": "both"},
+    }
+    taxostack.fit(drawn[0], out, config=everything)
+    return out
+
+
+@pytest.fixture
+def run(fitted_run, tmp_path):
+    return Path(shutil.copytree(fitted_run, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def model(fitted_run):
+    return taxostack.load(fitted_run)
+
+
+@pytest.fixture
+def python():
+    """Runs a fresh interpreter."""
+
+    def call(*arguments, **options):
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+
+    return call
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, and returns its exit code, stdout and stderr."""
+    from taxostack.cli import main
+
+    def call(*arguments, entry=main):
+        monkeypatch.setattr(sys, "argv", ["taxostack", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            entry()
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium)
+        yield launched
+        launched.close()

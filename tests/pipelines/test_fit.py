@@ -1,0 +1,262 @@
+import errno
+
+import bson
+import numpy as np
+import pandas as pd
+import pytest
+
+import taxostack
+from pipelines import level1, level2, level3
+from pipelines.command import fit_command, run_command
+from pipelines.plan import CDISCOUNT, CONVNEXT, DINO_SMALL, MOBILENET, Planner
+from pipelines.state import Level1
+from taxostack_core import storage
+from taxostack_core.clock import Deadline
+from taxostack_core.config import load_config
+from taxostack_core.run_store import Run
+from tests.support import QUICK, kinds, manifest, units, write_photo
+
+
+def test_every_member_and_layer_is_scored(model, drawn):
+    result = model.evaluate(drawn[1])
+    layers = result["layers"]
+    assert set(model.card.members.names) | {
+        "average",
+        "level2",
+        "level3",
+        "level3 joint",
+        "level3 separate",
+    } <= set(layers)
+    assert len(model.card.stack.level2.learner_part) == 5
+    assert layers["level3"] > layers["average"] + 0.03
+    assert abs(result["accuracy"] - result["mean_confidence"]) < 0.08
+    unfamiliar, familiar = model.card.summary.expected
+    assert unfamiliar.high < familiar.accuracy
+    assert familiar.low - 0.06 < result["accuracy"] < familiar.high + 0.06
+
+
+def test_shuffled_labels_give_chance_at_every_layer(drawn, tmp_path):
+    table = manifest(drawn[0]).drop_duplicates("id")
+    table["label"] = np.random.default_rng(0).permutation(np.arange(len(table)) % 4)
+    settings = QUICK | {"embedding": True, "evidence": {"id_prior": True, "id_window": 16}}
+    summary = taxostack.fit(table, tmp_path, config=settings).card.summary
+    assert {"level2", "level3"} <= set(summary.layers)
+    assert max(max(values) for values in summary.layers.values()) < 0.32
+    assert all(estimate.low < 0.27 for estimate in summary.expected)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (15, 15), (1, 1, 3, 25)], ids=str)
+def test_tiny_catalogues_work(tmp_path, sizes):
+    for label, size in enumerate(sizes):
+        for number in range(size):
+            write_photo(tmp_path / f"data/{label}/{number}.png", 100 * label + number)
+    networks = [{"name": "test_resnet", "size": 32, "pretrained": False}] * (sizes != (15, 15))
+    model = taxostack.fit(
+        tmp_path / "data",
+        tmp_path / "run",
+        config=QUICK,
+        networks=networks,
+        training={"max_epochs": 1},
+    )
+    rows = model.predict(tmp_path / "data", top_k=5, precision=0.95)
+    assert len(rows) == sum(sizes) and set(rows.status) == {"review"}
+    assert {"level2", "level3"} <= set(model.evaluate(tmp_path / "data")["layers"])
+    if model.card.policy.layer != "level3":
+        assert any("Level" in note or "The model uses" in note for note in model.card.summary.notes)
+
+
+def test_a_change_reruns_only_what_depends_on_it(small, tmp_path):
+    table = manifest(small[0])
+
+    def new_units(data=table, **settings):
+        before = units(tmp_path) if (tmp_path / "units").exists() else set()
+        taxostack.fit(data, tmp_path, config=QUICK, **settings)
+        return kinds(units(tmp_path) - before)
+
+    assert {"photos", "trunk", "head", "lightgbm"} <= new_units()
+    assert new_units() == set()
+    assert new_units(stack={"level3": ["xgboost"]}) == {"xgboost"}
+    assert new_units(evidence={"hashes": False}) <= {"cases", "lightgbm", "level3", "thumbnails"}
+    relabelled = new_units(table.assign(label=table.label.mask(table.id == table.id[0], "other")))
+    assert {"head", "cases"} <= relabelled and "trunk" not in relabelled
+
+
+def test_a_sorted_manifest_is_as_good_as_a_shuffled_one(drawn, tmp_path):
+    table = manifest(drawn[0])
+    ordered = table.sort_values("label", kind="stable")
+    ordered = ordered.assign(id=pd.factorize(ordered.id)[0])
+    results = [
+        taxostack.fit(t, tmp_path / name, config=QUICK)
+        for name, t in (("a", table), ("b", ordered))
+    ]
+    assert abs(np.diff([m.card.summary.expected[1].accuracy for m in results])) < 0.05
+    assert abs(np.diff([m.evaluate(drawn[1])["accuracy"] for m in results])) < 0.05
+
+
+def test_after_a_full_disk_anywhere_the_old_model_stands_and_the_fit_resumes(
+    small, tmp_path, monkeypatch
+):
+    new = QUICK | {"seed": 1}
+    expected = taxostack.fit(small[0], tmp_path / "whole", config=new).predict(small[1])
+    old = taxostack.fit(small[0], tmp_path / "run", config=QUICK).predict(small[1])
+    fsync, failed = storage.os.fsync, 0
+
+    def fails_at_third(descriptor):
+        if next(countdown) == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    monkeypatch.setattr(storage.os, "fsync", fails_at_third)
+    for allowed in range(2, 40):
+        countdown = iter(range(allowed, -999, -1))
+        try:
+            taxostack.fit(small[0], tmp_path / "run", config=new)
+            break
+        except OSError:
+            failed += 1
+            now = taxostack.load(tmp_path / "run").predict(small[1])
+            assert now.equals(old) or now.equals(expected)
+    assert failed >= 3 and not old.equals(expected)
+    pd.testing.assert_frame_equal(taxostack.load(tmp_path / "run").predict(small[1]), expected)
+
+
+def test_stage_commands_on_bson_end_in_a_submission(small, tmp_path, cli):
+    def write(name, table, labelled):
+        codes = {
+            label: 1_000_010_653 + n
+            for n, label in enumerate(sorted(set(manifest(small[0]).label)))
+        }
+        with (tmp_path / name).open("wb") as file:
+            for item, rows in table.groupby("id"):
+                record = {
+                    "_id": int(item),
+                    "imgs": [{"picture": (small[0].parent / p).read_bytes()} for p in rows.image],
+                }
+                file.write(
+                    bson.encode(
+                        record | ({"category_id": codes[rows.label.iloc[0]]} if labelled else {})
+                    )
+                )
+        return tmp_path / name
+
+    train, test = (write(f"{n}.bson", manifest(path), n == 0) for n, path in enumerate(small))
+    (tmp_path / "c.toml").write_text(
+        "pretrained = false\n[folds]\ncount = 2\n[training]\nmax_epochs = 1\n[stack]\nlevel2 = ['xgboost']\nlevel3 = ['xgboost']"
+    )
+    run, options = (
+        tmp_path / "run",
+        ["--preset", "cdiscount", "--backbone", "test_resnet", "--backbone", "test_convnext"],
+    )
+    assert (
+        cli(
+            train,
+            "--out",
+            run,
+            "--config",
+            tmp_path / "c.toml",
+            *options,
+            entry=lambda: run_command(fit_command(level1.main)),
+        )[0]
+        == 0
+    )
+    code, _, message = cli(run, entry=lambda: run_command(level3.main))
+    assert code == 2 and "pipelines.level2" in message
+    assert cli(run, entry=lambda: run_command(level2.main))[0] == 0
+    assert "level3 separate" in cli(run, entry=lambda: run_command(level3.main))[1]
+    assert cli("predict", run, test, "--out", tmp_path / "s.csv", "--submission")[0] == 0
+    submission = pd.read_csv(tmp_path / "s.csv")
+    assert list(submission) == ["_id", "category_id"]
+    assert submission._id.tolist() == sorted(set(manifest(small[1]).id.astype(int)))
+    assert submission.category_id.between(1_000_010_653, 1_000_010_664).all()
+
+
+@pytest.mark.parametrize("level", [1, 2, 3])
+def test_pseudo_labels_train_their_level_and_enter_no_figure(small, tmp_path, level):
+    before = taxostack.fit(small[0], tmp_path, config=QUICK).card
+    unlabelled = manifest(small[1]).assign(label="never read")
+    after = taxostack.pseudo_label(tmp_path, unlabelled, level=level, confidence=0.2, rounds=1)
+    trained = [
+        (card.members.heads, card.stack.level2.learner_part, card.stack.level3.learner_part)
+        for card in (before, after.card)
+    ]
+    assert [old == new for old, new in zip(*trained, strict=True)][:level] == [True] * (
+        level - 1
+    ) + [False]
+    assert len(after.folder.arrays(after.card.held_out_part)["item"]) == 2 * before.summary.items
+    assert (after.card.labels, after.card.memory_part) == (before.labels, before.memory_part)
+
+
+def test_torch_work_can_run_in_a_child_as_on_macos(small, tmp_path, python):
+    script = f"""
+import sys, taxostack, taxostack_core.workers as workers
+from types import SimpleNamespace
+workers.sys = SimpleNamespace(platform="darwin")
+model = taxostack.fit({str(small[0])!r}, "run", config={QUICK!r})
+print(len(model.predict({str(small[1])!r})) > 0, "torch" in sys.modules, "lightgbm" in sys.modules)
+"""
+    (tmp_path / "script.py").write_text(script)
+    assert python("script.py", cwd=tmp_path).stdout.split() == ["True", "False", "True"]
+    assert {file.name for file in tmp_path.iterdir()} == {"script.py", "run"}
+
+
+class TimedRunner:
+    """Seconds a 224-pixel photo on an imagined machine."""
+
+    parameters = 2e7
+
+    def __init__(self, spec):
+        self.spec = spec
+
+    def seconds_per_photo(self):
+        return {MOBILENET: 0.003, CONVNEXT: 0.02, DINO_SMALL: 0.03}.get(self.spec.name, 0.1) * (
+            self.spec.size / 224
+        ) ** 2
+
+
+def plan_for(photos=2640, on_gpu=False, **settings):
+    config = load_config(**settings)
+    return Planner(
+        config, photos, photos, 224, on_gpu, Deadline.after(config.time_limit), TimedRunner
+    ).plan()
+
+
+def test_plans_fit_the_limit_and_grow_with_it():
+    plans = {limit: plan_for(time_limit=limit) for limit in (20, 60, 600, 6000)}
+    assert all(
+        sum(p.trunk_seconds) + p.stack_seconds + p.int8_seconds <= limit
+        for limit, p in plans.items()
+    )
+    assert [len(plan.trunks) for plan in plans.values()] == [1, 2, 4, 4]
+    assert plans[60].trunks[1].size < 224
+    assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
+
+
+def test_presets():
+    assert not plan_for(preset="fast", time_limit=6000).networks
+    assert [network.mode for network in plan_for(preset="finetune", time_limit=30).networks] == [
+        "kfold"
+    ]
+    assert plan_for(photos=100, on_gpu=True, time_limit=600).networks[0].frozen == 0
+    published = plan_for(preset="cdiscount")
+    assert [(n.name, n.mode, n.frozen) for n in published.networks] == [
+        (name, "once" if n else "kfold", 0) for n, name in enumerate(CDISCOUNT)
+    ]
+
+
+def test_auto_prints_its_plan_and_a_limit_stops_the_training(small, tmp_path, capsys):
+    settings = QUICK | {
+        "trunks": None,
+        "pretrained": False,
+        "training": {"max_epochs": 10**5, "patience": 10**5},
+    }
+    taxostack.fit(
+        small[0],
+        tmp_path,
+        config=settings,
+        preset="finetune",
+        backbones="test_resnet",
+        time_limit=14,
+        unlabelled=small[1],
+    )
+    assert "Plan for 14s" in capsys.readouterr().err
+    assert all(curve[-1]["epoch"] < 10**4 for curve in Level1.of(Run(tmp_path)).curves.values())

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import taxostack
+from tests.support import QUICK, manifest
+
+SETTINGS = {"stack": QUICK["stack"]}
+
+
+def scores_for(table, per_photo):
+    """A model that prefers the truth for four items in five."""
+    classes = sorted(set(table.label))
+    table = table.assign(photo=table.groupby("id").cumcount(), fold=table.id.astype(int) % 3)
+    table = table if per_photo else table.drop_duplicates("id").drop(columns="photo")
+    truth = np.where(table.id.astype(int) % 5, 0.7, 0.2)
+    other = table.label.map(dict(zip(classes, np.roll(classes, 1), strict=True)))
+    rows = pd.concat([table.assign(score=truth), table.assign(score=0.9 - truth, label=other)])
+    return rows.drop(columns="image").assign(id=lambda t: t.id.astype(int)).reset_index(drop=True)
+
+
+@pytest.mark.parametrize(("per_photo", "trunks"), [(True, None), (False, QUICK["trunks"])])
+def test_outside_scores_are_a_member(drawn, tmp_path, per_photo, trunks):
+    train, test = map(manifest, drawn)
+    train.loc[0, "image"] = "unreadable.jpg"
+    for name, table in (("text", train), ("new", test)):
+        scores_for(table, per_photo).to_parquet(tmp_path / f"{name}.parquet")
+    model = taxostack.fit(
+        train, tmp_path / "run", config=SETTINGS, scores=[tmp_path / "text.parquet"], trunks=trunks
+    )
+    result = model.evaluate(test, scores=[tmp_path / "new.parquet"])
+    assert result["layers"]["outside text"] == pytest.approx(
+        (test.id.unique().astype(int) % 5 > 0).mean()
+    )
+    assert result["accuracy"] > result["layers"]["outside text"]
+    with pytest.raises(taxostack.UserError, match="--scores"):
+        model.predict(test)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("id", 7, "row 1: the id '7' is not an item"),
+        ("label", "Cube", "row 1: the label 'Cube' is not a class"),
+        ("score", -2.5, "row 1: the score '-2.5' is not a probability"),
+        ("score", 0.99, "add up to more than 1"),
+        ("photo", 9, "row 1: the photo '9'"),
+        ("fold", 8, "is in two folds"),
+        ("fold", None, "lacks the column 'fold'"),
+        ("id", None, "lacks scores"),
+        ("other", None, "is in different folds"),
+    ],
+)
+def test_a_mismatch_is_a_clear_error(small, tmp_path, column, value, message):
+    train = manifest(small[0])
+    scores = scores_for(train, per_photo=True)
+    scores.assign(fold=(scores.fold + (column == "other")) % 3).to_parquet(tmp_path / "a.parquet")
+    if value is not None:
+        scores.loc[0, column] = value
+    elif column != "other":
+        scores = (
+            scores.drop(columns="fold") if column == "fold" else scores[scores.id != scores.id[0]]
+        )
+    scores.to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(taxostack.UserError, match=message):
+        taxostack.fit(
+            train, tmp_path / "run", scores=[tmp_path / "a.parquet", tmp_path / "b.parquet"]
+        )

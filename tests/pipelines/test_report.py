@@ -1,0 +1,45 @@
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import taxostack
+from tests.support import QUICK
+
+HOSTILE = "=<img src=x onerror=\"document.title='run'\">"
+
+
+def test_the_report_finds_planted_faults_and_shows_text_as_text(tmp_path, browser):
+    random, rows = np.random.default_rng(0), []
+    for number in range(120):
+        pixels = np.clip(random.normal(60, 15, (24, 24, 3)) + 150 * np.eye(3)[number % 3], 0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{number}.png")
+        rows.append(
+            (
+                f"item{number}",
+                f"{number}.png",
+                [HOSTILE, "green", "blue"][(number + (number < 4)) % 3],
+            )
+        )
+    rows += [("twin", "10.png", "blue"), ("lost", "<b>gone.png", "blue")]
+    pd.DataFrame(rows, columns=["id", "image", "label"]).to_csv(tmp_path / "m.csv", index=False)
+    taxostack.fit(tmp_path / "m.csv", run := tmp_path / "run", config=QUICK)
+    suspects = pd.read_csv(run / "suspects.csv")
+    assert set(suspects.id[:5]) == {"item0", "item1", "item2", "item3", "twin"}
+    assert set(suspects.label) == {f"'{HOSTILE}", "green", "blue"}
+    assert set(pd.read_csv(run / "conflicts.csv").id) == {"item10", "twin"}
+    assert pd.read_csv(run / "skipped.csv").id.tolist() == ["lost"]
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((run / "report.html").as_uri())
+    assert HOSTILE in page.inner_text("body") and "<b>gone.png" in page.inner_text("body")
+    assert page.title().startswith("taxostack")
+    assert page.evaluate(
+        "document.images.length > 8 && [...document.images].every(i => i.naturalWidth)"
+    )
+    assert len(requests) == 1
+
+
+def test_evaluate_writes_the_same_page(model, drawn, tmp_path):
+    result = model.evaluate(drawn[1], report=tmp_path / "test.html")
+    assert f"<b>{result['accuracy']:.1%}</b>" in (tmp_path / "test.html").read_text()
+    assert len(pd.read_csv(tmp_path / "test-suspects.csv")) == result["items"]

@@ -1,0 +1,111 @@
+"""Levels 2 and 3 on simulated level-1 output."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.simulation import record_level1, simulate
+from pipelines.held_out import held_out_cases
+from pipelines.items import Items
+from pipelines.prediction.predictor import Predictor
+from pipelines.stages import fit_stack
+from taxostack_core.clock import Deadline
+from taxostack_core.config import load_config
+from taxostack_core.run_store import Run
+
+CLASSES = 20
+SETTINGS = {
+    "folds": {"count": 3},
+    "evidence": {"id_prior": True, "id_window": 60},
+    "stack": {"level2": ["lightgbm"], "level3": ["lightgbm"]},
+}
+
+
+@pytest.fixture(scope="module")
+def planted():
+    data = simulate(9000, 0.75 ** np.arange(CLASSES), run_length=150)
+    is_test = np.arange(9000) % 3 == 0
+    return data.take(np.flatnonzero(~is_test)), data.take(np.flatnonzero(is_test))
+
+
+def cases_of(folder, train):
+    run = Run(folder)
+    state = record_level1(run, train, CLASSES, load_config(SETTINGS))
+    return held_out_cases(run, state, Items.load(run, state.items))
+
+
+def test_the_stack_beats_the_average_and_each_kind_of_evidence_adds(planted, tmp_path):
+    train, test = planted
+
+    def accuracy(**evidence):
+        run, config = Run(tmp_path), load_config(SETTINGS, evidence=evidence)
+        fit_stack(run, record_level1(run, train, CLASSES, config), Deadline())
+        model = Predictor(tmp_path)
+        observed = (
+            test.observed if config.evidence.id_prior else replace(test.observed, id_numbers=None)
+        )
+        layers = model.stack.layers(observed, model.memory.recall(observed))
+        return {name: (top.best == test.labels).mean() for name, top in layers.items()}
+
+    full, nothing = accuracy(), {"hashes": False, "id_prior": False, "frequency": False}
+    assert full["level3"] > full["level2"] > full["blend"] + 0.03
+    assert full["level3"] > accuracy(hashes=False)["level3"] + 0.01
+    assert full["level3"] > accuracy(id_prior=False)["level3"] + 0.003
+    assert accuracy(**nothing | {"frequency": True})["level3"] > accuracy(**nothing)["level3"]
+
+
+def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkeypatch):
+    train = planted[0].take(np.arange(600))
+    monkeypatch.setattr(
+        "benchmarks.simulation.assign_folds",
+        lambda labels, *_: np.arange(len(labels), dtype=np.int16) % 3,
+    )
+    before = cases_of(tmp_path, train)
+    changed = np.arange(600) % 3 == 0
+    after = cases_of(
+        tmp_path,
+        replace(train, labels=np.where(changed, (train.labels + 1) % CLASSES, train.labels)),
+    )
+
+    def features(cases, items):
+        rows = items[cases.item][cases.candidates.owner]
+        table = dict(zip(cases.columns, cases.problem.tables()[0][rows].T, strict=True))
+        own = {name: table[name] for name in table if "hash" in name or name == "mean"}
+        return (
+            own
+            | {"classes": cases.candidates.classes[rows]}
+            | {n: v[rows] for n, v in cases.priors.items()}
+        )
+
+    assert features(before, changed)["hash_total"].any()
+    np.testing.assert_equal(features(before, changed), features(after, changed))
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(features(before, ~changed), features(after, ~changed))
+
+
+def test_an_item_whose_class_is_no_candidate_is_an_error(planted, tmp_path):
+    train = planted[0].take(np.arange(1000))
+    # No network proposes the extra class, and no photo repeats.
+    unique = replace(train.observed, hashes=np.arange(len(train.observed.hashes)))
+    hopeless = replace(
+        train,
+        observed=unique,
+        labels=np.where(np.arange(1000) % 2, CLASSES, train.labels).astype(np.int32),
+    )
+    run = Run(tmp_path)
+    summary = fit_stack(
+        run, record_level1(run, hopeless, CLASSES + 1, load_config(SETTINGS)), Deadline()
+    ).summary
+    assert {"level2", "level3"} <= set(summary.layers)
+    assert all(0.3 < values[0] <= 0.5 for values in summary.layers.values())
+    assert summary.expected[0].accuracy <= 0.5
+
+
+def test_no_time_for_the_trees_is_said_and_the_blend_answers(planted, tmp_path):
+    run = Run(tmp_path)
+    card = fit_stack(
+        run, record_level1(run, planted[0], CLASSES, load_config(SETTINGS)), Deadline.after(0)
+    )
+    assert card.policy.layer == "blend"
+    assert "Level 2 had no time for lightgbm." in card.summary.notes
