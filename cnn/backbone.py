@@ -95,7 +95,7 @@ class Body(nn.Module):
 
     def _freeze(self, share: float) -> None:
         groups = group_parameters(
-            self.net, self.net.group_matcher(coarse=False), output_values=True
+            self.net, self.net.group_matcher(coarse=False), return_values=True
         )
         count = round(share * len(groups))
         if type(self.net) is VisionTransformer:

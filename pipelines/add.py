@@ -36,7 +36,8 @@ def add(path: str | Path, data: Data, columns: dict[str, Any] | None = None) -> 
         catalog = catalog.coded_as(predictor.taxonomy.extended(catalog.taxonomy))
         classes = len(catalog.taxonomy)
         means: dict[str, ClassMeans] = {}
-        parts, labels, jpegs, skipped = [], [], {}, []
+        jpegs: dict[int, bytes] = {}
+        parts, labels, skipped = [], [], []
         with progress("Adding", len(catalog)) as advance:
             for batch in read_batches(catalog, card.members.side):
                 skipped += batch.skipped

@@ -258,4 +258,5 @@ def read_pseudo_cases(path: Path) -> tuple[Observed, np.ndarray]:
     arrays = nest(read_arrays(path))
     labels = arrays.pop("labels")
     arrays["scores"] = {name: TopK(**top) for name, top in arrays["scores"].items()}
-    return Observed(**{"vectors": {}} | arrays), labels
+    arrays.setdefault("vectors", {})
+    return Observed(**arrays), labels

@@ -78,11 +78,7 @@ def pseudo_label(
                 state = apart_from_trees(_refit, run, state, guessed)
                 state.pseudo = None
             else:
-                unit = run.unit("pseudo", flatten(observed), labels)
-                unit.ensure(
-                    lambda aside, o=observed, y=labels: write_pseudo_cases(aside / "cases", o, y)
-                )  # type: ignore[misc]
-                state.pseudo = Pseudo(level=level, cases=relative(run, unit.path / "cases"))
+                state.pseudo = Pseudo(level=level, cases=_store_cases(run, observed, labels))
             state.notes = [note for note in state.notes if not note.startswith("Retrained")]
             state.notes.append(
                 f"Retrained at level {level} with {len(items):,} pseudo-labels, which no figure counts."
@@ -116,6 +112,12 @@ def _confident(
             f"No item reached a confidence of {confidence:g}, so the model is unchanged."
         )
     return items, top.best[items], Observed.concatenate(parts).take(items)
+
+
+def _store_cases(run: Run, observed: Observed, labels: np.ndarray) -> str:
+    unit = run.unit("pseudo", flatten(observed), labels)
+    folder = unit.ensure(lambda aside: write_pseudo_cases(aside / "cases", observed, labels))
+    return relative(run, folder / "cases")
 
 
 def _refit(run: Run, state: Level1, guessed: Guessed) -> Level1:

@@ -27,4 +27,5 @@ def wilson_interval(rate: float, count: float, z: float = 1.96) -> tuple[float, 
 def beats(challenger: np.ndarray, holder: np.ndarray, groups: np.ndarray) -> bool:
     """Whether one set of right-or-wrong outcomes is better by more than its standard error."""
     gain = challenger.astype(float) - holder
-    return bool(gain.mean() > standard_error(gain, groups))
+    # One imagined disagreement keeps a single item from deciding.
+    return bool(gain.mean() > np.hypot(standard_error(gain, groups), 1 / len(gain)))

@@ -9,12 +9,12 @@ from scipy.spatial.distance import squareform
 
 from taxostack_core import ragged
 from taxostack_core.folds import Folds, assign_folds, joined, linked
-from taxostack_core.vectors import nearest, unit_length
+from taxostack_core.vectors import nearest, pca, unit_length
 
 GROUP_SIZE = 8
 GROUP_SIZES_TRIED = (1, 2, 4, 8, 16, 32)
 NEAR_COPY_COSINE = 0.9
-LARGEST_BLOCK = 1_000
+LARGEST_BLOCK = 3_000
 PROBES = 2_000
 REFERENCES = 20_000
 
@@ -41,7 +41,7 @@ def lookalike_folds(
     options = []
     for clusters in _clusters(labels, atoms, owner, photo, vectors, count, sizes):
         # Everything may hang together, and then there is nothing unfamiliar to hold out.
-        clusters = clusters if np.ptp(clusters) else groups
+        clusters = np.unique(clusters if np.ptp(clusters) else groups, return_inverse=True)[1]
         unfamiliar = assign_folds(labels, clusters, count, seed)
         options.append(Folds(np.stack([unfamiliar, familiar]), clusters))
     if unlabelled is None:
@@ -93,29 +93,46 @@ def _clusters(
     count: int,
     sizes: tuple[int, ...],
 ) -> np.ndarray:
-    """For each mean group size, a cluster number for each item. Classes are clustered apart."""
+    """For each mean group size, a cluster number for each item.
+
+    Clusters ignore labels. Cut class by class, a fold would lack exactly the true class around
+    each of its items, and the stackers would learn to read that gap.
+    """
     _, first, atom = np.unique(atoms, return_index=True, return_inverse=True)
     members = csr_array((np.ones(len(photo), np.float32), (atom[owner], photo)))
-    by_class = np.argsort(labels[first], kind="stable")
+    centres = np.empty((len(first), vectors.shape[1]), np.float16)
+    for rows in ragged.chunks(len(first), 20_000):
+        used = np.unique(members[rows].indices)
+        centres[rows] = unit_length(members[rows][:, used] @ vectors[used].astype(np.float32))
     clusters = np.tile(np.arange(len(first)), (len(sizes), 1))
-    for same_class in np.split(by_class, np.cumsum(np.bincount(labels[first]))):
-        if len(same_class) <= count:
-            continue
-        held = members[same_class]
-        used = np.unique(held.indices)
-        centres = unit_length(held[:, used] @ vectors[used].astype(np.float32))
-        for block in _blocks(centres, np.arange(len(centres))):
-            distances = np.maximum(1 - centres[block] @ centres[block].T, 0)
-            condensed = squareform(distances, checks=False)
-            tree = linkage(np.sqrt(condensed), "ward")
-            bursts = fcluster(linkage(condensed, "average"), 1 - NEAR_COPY_COSINE, "distance")
+    for block in _blocks(centres, np.arange(len(first))):
+        if len(block) > count:
+            distances = _distances(centres[block])
+            tree = linkage(np.sqrt(distances), "ward")
+            bursts = fcluster(linkage(distances, "average"), 1 - NEAR_COPY_COSINE, "distance")
             for row, size in enumerate(sizes):
                 cut = fcluster(tree, max(count, len(block) // size), "maxclust")
-                # Long bursts of near copies stay whole, unless that leaves too few groups.
-                with_bursts = joined(cut, bursts)
-                cut = with_bursts if with_bursts.max() + 1 >= count else cut - 1
-                clusters[row, same_class[block]] = same_class[block][_first_of(cut)]
+                clusters[row, block] = block[_first_of(joined(cut, bursts))]
+    by_class = np.argsort(labels[first], kind="stable")
+    for same_class in np.split(by_class, np.cumsum(np.bincount(labels[first]))):
+        for row in clusters:
+            # A class in too few clusters would be missing from some fold's training side.
+            if len(np.unique(row[same_class])) < min(count, len(same_class)):
+                row[same_class] = (
+                    len(first) + same_class[_first_of(_parts(centres[same_class], count))]
+                )
     return clusters[:, atom]
+
+
+def _distances(vectors: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(np.float32)
+    return np.maximum(1 - squareform(vectors @ vectors.T, checks=False), 0)
+
+
+def _parts(vectors: np.ndarray, count: int) -> np.ndarray:
+    if len(vectors) <= count or len(vectors) > LARGEST_BLOCK:
+        return np.arange(len(vectors))
+    return fcluster(linkage(np.sqrt(_distances(vectors)), "ward"), count, "maxclust")
 
 
 def _first_of(groups: np.ndarray) -> np.ndarray:
@@ -124,13 +141,14 @@ def _first_of(groups: np.ndarray) -> np.ndarray:
 
 
 def _blocks(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve a large class along a wide direction, so that clustering stays near-linear."""
+    """Halve along a wide direction until clustering is cheap, which keeps it near-linear."""
     if len(rows) <= LARGEST_BLOCK:
         yield rows
         return
-    centred = vectors[rows] - vectors[rows].mean(axis=0)
-    direction = centred[0]
-    for _ in range(3):
-        direction = unit_length(centred.T @ (centred @ direction))
-    for half in np.array_split(rows[np.argsort(centred @ direction, kind="stable")], 2):
+    sample = vectors[rows[ragged.sample(len(rows), 1_000)]].astype(np.float32)
+    direction = pca(sample, 1)
+    along = np.concatenate(
+        [direction(vectors[rows[part]])[:, 0] for part in ragged.chunks(len(rows), 4096)]
+    )
+    for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
         yield from _blocks(vectors, half)

@@ -35,7 +35,7 @@ def require_harmless(
         return
     photos = (c.photos.paths for c in catalogs if isinstance(c.photos, PhotoFiles))
     named_alike = (file for file in chain(*photos) if os.path.basename(file) == path.name)
-    inputs = chain((catalog.source for catalog in catalogs), other_inputs, named_alike)
+    inputs = [*(catalog.source for catalog in catalogs), *map(str, other_inputs), *named_alike]
     if path.name == TREE_FILE or any(
         os.path.exists(file) and path.samefile(file) for file in inputs
     ):
@@ -59,7 +59,8 @@ def _delimited(path: Path, frames: Iterator[pd.DataFrame]) -> None:
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     def guarded(column: pd.Series) -> pd.Series:
         is_formula = column.str.match(FORMULA_START) & ~column.str.fullmatch(PLAIN_NUMBER)
-        return column.mask(is_formula, "'" + column)
+        # The csv module does not quote a lone carriage return, which would start a new row.
+        return column.mask(is_formula, "'" + column).str.replace(r"\r\n?", "\n", regex=True)
 
     return frame.assign(
         **{n: guarded(c) for n, c in frame.items() if len(c) and pd.api.types.is_string_dtype(c)}

@@ -139,7 +139,7 @@ def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> Non
         decoded = []
         for number in numbers:
             try:
-                data = photos.read(first[number])
+                data = photos.read(int(first[number]))
                 hashes[number] = photo_hash(data)
                 decoded.append(
                     (number, decode(data, size if len(cached) < capacity else CHECK_SIZE))

@@ -20,7 +20,6 @@ def faiss_nearest(
     index = faiss.index_factory(known.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
     index.train(known)
     index.add(known)
-    scores, rows = index.search(
-        queries, count, params=faiss.SearchParametersIVF(nprobe=PROBED_LISTS)
-    )
+    faiss.extract_index_ivf(index).nprobe = PROBED_LISTS
+    scores, rows = index.search(queries, count)
     return rows, scores

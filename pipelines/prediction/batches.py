@@ -80,9 +80,9 @@ def read_batch(whole: Catalog, items: np.ndarray, side: int) -> Batch:
         for row in rows:
             try:
                 data = given.photos.read(row)
-                hashes[row] = photo_hash(data)
-                if hashes[row] not in decoded:
-                    decoded[hashes[row]] = decode(data, side)
+                hashes[row] = key = photo_hash(data)
+                if key not in decoded:
+                    decoded[key] = decode(data, side)
             except UnreadablePhoto as error:
                 faults[row] = str(error)
 

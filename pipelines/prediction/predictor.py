@@ -102,7 +102,7 @@ class Predictor:
         catalog = read_new_catalog(data, self.card.columns, columns, labelled=True)
         request = Request(1, precision, cascade, student)
         return evaluate(
-            self, catalog, request, self.outside(scores, catalog), report and Path(report)
+            self, catalog, request, self.outside(scores, catalog), Path(report) if report else None
         )
 
     def load_everything(self) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from taxostack_core.readers.tree import read_tree
 from taxostack_core.scan import require_most_paths
 from taxostack_core.taxonomy import Taxonomy
 
-Data = str | Path | pd.DataFrame
+Data: TypeAlias = str | Path | pd.DataFrame
 TREE_FILE = "category_names.csv"
 
 

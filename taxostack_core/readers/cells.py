@@ -83,5 +83,5 @@ def _text(value: object) -> str:
         return ""
     # One blank turns a column of whole numbers into floats. Past 15 digits, some are lost.
     if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value)) if abs(value) < LARGEST_EXACT else f"{value:E}"
+        return str(int(value)) if abs(int(value)) < LARGEST_EXACT else f"{value:E}"
     return str(value)

@@ -23,7 +23,7 @@ def lessons_of(rows, labels):
     return Lessons(rows, (labels[rows, None], np.ones((len(rows), 1), np.float32)))
 
 
-def trainer_of(epochs, checkpoint=None, device=CPU):
+def trainer_of(epochs, checkpoint=None, device=CPU, patience=2):
     """Brightness gives the class, but a third of the labels are wrong: validation must stall."""
     random = np.random.default_rng(0)
     labels = random.integers(2, size=129)
@@ -35,7 +35,7 @@ def trainer_of(epochs, checkpoint=None, device=CPU):
     task = Classification(
         Headed(Backbone(name="test_resnet", size=32, pretrained=False), 0, 2), 3e-3, 0
     )
-    settings = LoopSettings("test", 16, epochs, 0, checkpoint=checkpoint)
+    settings = LoopSettings("test", 16, epochs, 0, patience, checkpoint=checkpoint)
     # 97 examples would leave a last batch of one.
     parts = lessons_of(np.arange(97), labels), lessons_of(np.arange(97, 129), labels)
     return Trainer(task, Feed(RowsInMemory(pixels), device), *parts, settings)
@@ -82,7 +82,9 @@ def test_a_real_plateau_raises_augmentation_and_doubles_the_batch(device):
 
 def test_resuming_mid_fold_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_EVERY_SECONDS", 0)
-    whole, cut = trainer_of(8), trainer_of(8, tmp_path / "checkpoint")
+    whole, cut, resumed = (
+        trainer_of(8, path, patience=4) for path in (None, *[tmp_path / "saved"] * 2)
+    )
     whole.run()
 
     def interrupt(*_):
@@ -92,7 +94,7 @@ def test_resuming_mid_fold_ends_with_the_same_weights(tmp_path, monkeypatch):
     cut.task.register_forward_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
         cut.run()
-    resumed, calls = trainer_of(8, tmp_path / "checkpoint"), []
+    calls = []
     resumed.optimiser.register_step_post_hook(lambda *_: calls.append(1))
     assert resumed.run() == whole.curve
     assert 0 < len(calls) <= whole.steps - 20

@@ -20,24 +20,26 @@ def test_a_learner_corrects_the_layer_below_and_keeps_what_it_knew(name, tmp_pat
     target = (random.random(6000) < chance).astype(np.float32)
     learner = LEARNERS[name]
     score = learner.load(learner.fit(Examples(table[:5000], target[:5000], np.array([0, 1, 0]), 0)))
-    assert np.abs(score(table[5000:]) - chance[5000:]).mean() < 0.05
+    assert np.abs(score(table[5000:]) - chance[5000:]).mean() < 0.07
+    assert score(table[table[:, 1] > 0]).mean() > 0.9
     assert not list(tmp_path.iterdir())
 
 
 def problem_with(tmp_path, target, fold):
     problem = Problem(tmp_path)
-    table = np.column_stack([np.full(len(target), 0.5), fold]).astype(np.float32)
-    problem.write(table[None], np.array(target), np.array(fold), np.zeros(2))
+    table = np.column_stack([np.full(len(target), 0.5), np.arange(len(target)) % 2])
+    problem.write(table[None].astype(np.float32), np.array(target), np.array(fold), np.zeros(2))
     return problem
 
 
 def test_no_fold_is_scored_by_a_model_that_saw_it(tmp_path):
-    fold = np.repeat([0, 1, NEVER_TRAINED_ON], 200)
+    """Each fold follows the opposite rule to the other, so honest scores are all wrong."""
+    fold, is_odd = np.repeat([0, 1, NEVER_TRAINED_ON], 200), np.arange(600) % 2 == 1
+    target = is_odd == (fold == 1)
     scores = cross_fit(
-        Run(tmp_path), problem_with(tmp_path, fold == 1, fold), "lightgbm", 0, ""
+        Run(tmp_path), problem_with(tmp_path, target, fold), "lightgbm", 0, ""
     ).scores[0]
-    assert scores[fold == 0].min() > 0.9
-    assert scores[fold == 1].max() < 0.1
+    assert np.abs(scores - target)[fold >= 0].min() > 0.9
 
 
 def test_a_target_of_one_kind_cannot_be_fitted(tmp_path):

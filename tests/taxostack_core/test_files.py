@@ -23,9 +23,10 @@ def test_text_stays_text_in_every_output(tmp_path):
     for suffix in ("csv", "xlsx", "parquet", "jsonl"):
         write_table(tmp_path / f"out.{suffix}", [frame[:3], frame[3:]])
     with (tmp_path / "out.csv").open(newline="") as file:
-        assert [row["id"] for row in csv.DictReader(file)] == [
-            f"'{text}" for text in TEXT[:4]
-        ] + TEXT[4:]
+        assert [row["id"] for row in csv.DictReader(file)] == [f"'{text}" for text in TEXT[:4]] + [
+            *TEXT[4:-1],
+            "a\nb",
+        ]
     cells = load_workbook(tmp_path / "out.xlsx").active["A"][1:-1]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in TEXT[:-1]]
     assert pd.read_parquet(tmp_path / "out.parquet").id.tolist() == TEXT

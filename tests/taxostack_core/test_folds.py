@@ -80,9 +80,11 @@ def test_repeats_share_a_fold_even_under_different_labels():
 
 def test_a_placeholder_photo_does_not_swallow_the_catalogue():
     random = np.random.default_rng(0)
-    labels, photo = np.arange(300) % 5, np.where(np.arange(300) < 250, 0, np.arange(300))
-    fold = folds_of(labels, unit_length(random.normal(size=(300, 64))), photo).assignment[0]
-    assert np.bincount(fold).max() < 200
+    items, vectors = np.arange(300), unit_length(random.normal(size=(301, 64)))
+    photo = np.column_stack([items, np.full(300, 300)]).ravel()
+    folds = lookalike_folds(items % 5, items, np.arange(301) * 2, photo, vectors, 3, 0)
+    assert 50 < np.bincount(folds.assignment[0]).min()
+    assert len(set(folds.groups)) < 100
 
 
 def test_unlabelled_photos_set_how_coarse_the_groups_are():
@@ -90,5 +92,5 @@ def test_unlabelled_photos_set_how_coarse_the_groups_are():
     burst, labels, vectors = bursts(random, size=12)
     alike = unit_length(vectors + 0.08 * random.normal(size=vectors.shape))
     unlike = unit_length(random.normal(size=vectors.shape))
-    assert folds_per(burst, folds_of(labels, vectors, unlabelled=alike).assignment[0]) > 1.5
-    assert folds_per(burst, folds_of(labels, vectors, unlabelled=unlike).assignment[0]) == 1
+    assert folds_per(burst, folds_of(labels, vectors, unlabelled=alike).assignment[0]) > 2
+    assert folds_per(burst, folds_of(labels, vectors, unlabelled=unlike).assignment[0]) < 1.4

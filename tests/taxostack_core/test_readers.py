@@ -226,7 +226,7 @@ def test_folders(tmp_path):
 
 RECORDS = [
     {
-        "_id": 2**60,
+        "_id": 2**59 + 1,
         "imgs": [{"picture": b"first"}, {"picture": b"other"}],
         "category_id": 1000010653,
     },
@@ -240,8 +240,8 @@ def test_bson_with_its_tree(tmp_path):
     tree = "category_id,category_level1,category_level2,category_level3\n1000010653,A,X,Z\n1000010654,B,X,Z\n"
     (tmp_path / "category_names.csv").write_text(tree)
     catalog = read_catalog(tmp_path / "t.bson")
-    assert list(catalog.ids) == [str(2**60), "1"]
-    assert catalog.id_numbers().tolist() == [2**60, 1]
+    assert list(catalog.ids) == [str(2**59 + 1), "1"]
+    assert catalog.id_numbers().tolist() == [2**59 + 1, 1]
     assert [catalog.photos.read(row) for row in range(3)] == [b"first", b"other", b"first"]
     assert catalog.photos.hashes.tolist() == [photo_hash(p) for p in (b"first", b"other", b"first")]
     assert catalog.taxonomy.labels == ("1000010653", "1000010654")
