@@ -12,10 +12,10 @@ from taxostack_core.clock import Deadline, duration
 from taxostack_core.config import Backbone, Config, Network
 
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
-DINO_SMALL, DINO_BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
+DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"
 # Trunks in the order they are added, with a first guess at their cost beside the one before.
-LADDER = {MOBILENET: 1, CONVNEXT: 6, DINO_SMALL: 1.4, DINO_BASE: 2.4}
+LADDER = {MOBILENET: 1, CONVNEXT: 6, DINO_SMALL: 1.4}
 CDISCOUNT = (
     "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
     "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",

@@ -32,7 +32,7 @@ from taxostack_core.storage import flatten
 from taxostack_core.topk import TopK
 from taxostack_core.workers import apart_from_trees
 
-CONFIDENCE, ROUNDS = 0.7, 2
+CONFIDENCE, ROUNDS = 0.8, 2
 
 
 def pseudo_label(

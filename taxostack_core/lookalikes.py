@@ -11,7 +11,7 @@ from taxostack_core import ragged
 from taxostack_core.folds import Folds, assign_folds, joined, linked
 from taxostack_core.vectors import nearest, pca, unit_length
 
-GROUP_SIZE = 8
+GROUP_SIZE = 16
 GROUP_SIZES_TRIED = (1, 2, 4, 8, 16, 32)
 NEAR_COPY_COSINE = 0.9
 LARGEST_BLOCK = 3_000

@@ -15,7 +15,7 @@ from stacking.precision import is_under
 from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
 from taxostack_core.output import require_harmless
-from taxostack_core.progress import progress
+from taxostack_core.progress import progress, say
 from taxostack_core.scan import name_skipped
 from taxostack_core.topk import TopK
 
@@ -40,6 +40,8 @@ def evaluate(
             f"No label in {catalog.source} is a class of this model: it has "
             f"'{catalog.taxonomy.labels[known]}', and the model has '{catalog.taxonomy.labels[0]}'."
         )
+    if strangers := catalog.taxonomy.labels[known:]:
+        say(f"{len(strangers):,} classes are not the model's, and count as errors: {', '.join(strangers[:3])}")
     tops, frames, skipped, hashes = [], [], [], []
     right: dict[str, int] = {}
     kept = np.zeros(len(catalog.photos), bool)

@@ -226,7 +226,7 @@ def test_plans_fit_the_limit_and_grow_with_it():
         sum(p.trunk_seconds) + p.stack_seconds + p.int8_seconds <= limit
         for limit, p in plans.items()
     )
-    assert [len(plan.trunks) for plan in plans.values()] == [1, 2, 4, 4]
+    assert [len(plan.trunks) for plan in plans.values()] == [1, 2, 3, 3]
     assert plans[60].trunks[1].size < 224
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
 
