@@ -1,4 +1,4 @@
-"""AutoGluon as a peer: each backbone gets the whole time, and the best on the test set counts."""
+"""AutoGluon as a peer. Its limit covers training alone, so its whole command takes longer."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from benchmarks.measure import PEERS, kept, timed
 
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
+RESNET = "resnet50.a1_in1k"
 SCRIPT = PEERS / "autogluon_run.py"
 
 
@@ -21,8 +22,3 @@ def autogluon(python: Path, data: Path, seconds: int, backbone: str) -> dict[str
         return scores | fit | {"backbone": backbone, "model": str(model)}
 
     return kept(data.parent, name, measure)
-
-
-def best_autogluon(python: Path, data: Path, seconds: int) -> dict[str, Any]:
-    results = [autogluon(python, data, seconds, backbone) for backbone in (MOBILENET, CONVNEXT)]
-    return max(results, key=lambda result: result["accuracy"])

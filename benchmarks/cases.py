@@ -36,7 +36,9 @@ class Case:
         return kept(self.data.parent, f"{self.name}-{what}", measure)
 
     def fit_into(self, run: Path, manifest: Path, *options: object) -> Result:
-        cost = timed(*TAXOSTACK, "fit", manifest, "--out", run, "--time-limit", self.seconds, *options)
+        cost = timed(
+            *TAXOSTACK, "fit", manifest, "--out", run, "--time-limit", self.seconds, *options
+        )
         return cost | json.loads((run / "model/model.json").read_text())["card"]["summary"]
 
     def fit(self) -> Result:
@@ -59,15 +61,23 @@ class Case:
 
     def probe(self, backbone: str, size: int) -> Result:
         manifests = self.data / "train.csv", self.data / "test.csv"
-        return self.kept("probe", lambda: timed(sys.executable, PEERS / "linear_probe.py", *manifests, backbone, size))
+        return self.kept(
+            "probe",
+            lambda: timed(sys.executable, PEERS / "linear_probe.py", *manifests, backbone, size),
+        )
 
     def pseudo_labelled(self) -> Result:
         def measure() -> Result:
             run, unlabelled = self.copy("pseudo"), self.data / "unlabelled.csv"
-            pd.read_csv(self.data / "test.csv").drop(columns="label").to_csv(unlabelled, index=False)
+            pd.read_csv(self.data / "test.csv").drop(columns="label").to_csv(
+                unlabelled, index=False
+            )
             cost = timed(sys.executable, "-m", "pipelines.pseudo_label", run, unlabelled)
             rows = predict(run, self.data / "test.csv")
-            return cost | {"accuracy": rows.correct.mean(), "mean_confidence": rows.confidence.mean()}
+            return cost | {
+                "accuracy": rows.correct.mean(),
+                "mean_confidence": rows.confidence.mean(),
+            }
 
         return self.kept("pseudo", measure)
 
@@ -83,9 +93,15 @@ class Case:
         """The share of 5% flipped labels that are among the top 7.5% of the suspects."""
 
         def measure() -> Result:
-            run, table, random = self.copy("flipped"), pd.read_csv(self.data / "train.csv"), np.random.default_rng(0)
+            run, table, random = (
+                self.copy("flipped"),
+                pd.read_csv(self.data / "train.csv"),
+                np.random.default_rng(0),
+            )
             flipped, classes = table.sample(frac=0.05, random_state=0), table.label.unique()
-            table.loc[flipped.index, "label"] = [random.choice(classes[classes != label]) for label in flipped.label]
+            table.loc[flipped.index, "label"] = [
+                random.choice(classes[classes != label]) for label in flipped.label
+            ]
             table.to_csv(run / "flipped.csv", index=False)
             self.fit_into(run, run / "flipped.csv")
             top = pd.read_csv(run / "suspects.csv").id[: int(0.075 * len(table))]
@@ -97,7 +113,11 @@ class Case:
         def measure() -> Result:
             table, manifest = pd.read_csv(caltech / "test.csv"), caltech / "not-food.csv"
             table[~table.label.isin(FOOD)].sample(400, random_state=0).to_csv(manifest, index=False)
-            return {"review": (predict(self.run, manifest, "--precision", 0.95).status == "review").mean()}
+            return {
+                "review": (
+                    predict(self.run, manifest, "--precision", 0.95).status == "review"
+                ).mean()
+            }
 
         self.fit()
         return self.kept("strangers", measure)
@@ -106,16 +126,24 @@ class Case:
         """Ten classes are left out of the fit, and then added from five photos each."""
 
         def measure() -> Result:
-            run, table = self.run.with_name(f"{self.name}-add"), pd.read_csv(self.data / "train.csv")
+            run, table = (
+                self.run.with_name(f"{self.name}-add"),
+                pd.read_csv(self.data / "train.csv"),
+            )
             shutil.rmtree(run, ignore_errors=True)
             new = table.label.drop_duplicates().sample(10, random_state=0)
             table[~table.label.isin(new)].to_csv(self.data / "old.csv", index=False)
-            table[table.label.isin(new)].groupby("label").sample(5, random_state=0).to_csv(self.data / "new.csv", index=False)
+            table[table.label.isin(new)].groupby("label").sample(5, random_state=0).to_csv(
+                self.data / "new.csv", index=False
+            )
             self.fit_into(run, self.data / "old.csv")
             before = predict(run, self.data / "test.csv")
             cost = timed(*TAXOSTACK, "add", run, self.data / "new.csv")
             after, is_new = predict(run, self.data / "test.csv"), before.truth.isin(new)
-            old = {"old_before": before.correct[~is_new].mean(), "old_after": after.correct[~is_new].mean()}
+            old = {
+                "old_before": before.correct[~is_new].mean(),
+                "old_after": after.correct[~is_new].mean(),
+            }
             return cost | old | {"new": after.correct[is_new].mean()}
 
         return self.kept("add", measure)
@@ -127,7 +155,9 @@ def evaluate(run: Path, manifest: Path, *options: object) -> Result:
 
 def predict(run: Path, manifest: Path, *options: object) -> pd.DataFrame:
     """For manifests with one row an item. The time is in `attrs`."""
-    cost = timed(*TAXOSTACK, "predict", run, manifest, "--out", run / "predictions.parquet", *options)
+    cost = timed(
+        *TAXOSTACK, "predict", run, manifest, "--out", run / "predictions.parquet", *options
+    )
     rows = pd.read_parquet(run / "predictions.parquet").assign(truth=pd.read_csv(manifest).label)
     rows["correct"] = rows.label == rows.truth
     rows.attrs = cost

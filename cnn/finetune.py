@@ -105,9 +105,16 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         deadline = deadline.less((time.time() - started) * scoring + 0.3)
     checkpoint = folder / "checkpoint"
     settings = LoopSettings(
-        job.title, job.training.batch_size, job.training.max_epochs, job.seed, job.training.patience,
-        job.first_stage, largest_piece(device, side), deadline, checkpoint,
-    )  # fmt: skip
+        job.title,
+        job.training.batch_size,
+        job.training.max_epochs,
+        job.seed,
+        job.training.patience,
+        job.first_stage,
+        largest_piece(device, side),
+        deadline,
+        checkpoint,
+    )
     curve = Trainer(task, feed, job.lessons, job.validation, settings).run()
     # Label smoothing leaves a network unsure of itself, and long training too sure.
     logits = _logits(task, feed, job.validation.rows, side)

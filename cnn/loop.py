@@ -109,7 +109,7 @@ class Trainer:
         allowed = self.settings.deadline.at - started - self.validation_seconds
         rounds = self.settings.max_epochs * self.rounds_per_epoch
         with progress(
-            self.settings.title, rounds * len(self.lessons) // self.rounds_per_epoch
+            self.settings.title, rounds * len(self.lessons) // self.rounds_per_epoch, allowed
         ) as advance:
             advance(self.round * len(self.lessons) // self.rounds_per_epoch)
 

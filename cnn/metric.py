@@ -53,9 +53,15 @@ class ArcFace(Task):
     can_replay = False
 
     def __init__(
-        self, sample: np.ndarray, labels: np.ndarray, class_count: int, width: int,
-        head_rate: float = HEAD_LEARNING_RATE, body: Body | None = None, body_rate: float = 0,
-    ) -> None:  # fmt: skip
+        self,
+        sample: np.ndarray,
+        labels: np.ndarray,
+        class_count: int,
+        width: int,
+        head_rate: float = HEAD_LEARNING_RATE,
+        body: Body | None = None,
+        body_rate: float = 0,
+    ) -> None:
         super().__init__()
         self.body, self.head_rate, self.body_rate = body, head_rate, body_rate
         start = pca(sample, width)

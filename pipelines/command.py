@@ -60,10 +60,16 @@ def fit_command(fit: Fit) -> Callable[..., None]:
         group_column: GroupColumn = None,
     ) -> None:
         settings = load_config(
-            config, preset=preset, backbones=backbone, time_limit=time_limit, taxonomy=taxonomy,
-            scores=scores, device=device, cluster=cluster,
+            config,
+            preset=preset,
+            backbones=backbone,
+            time_limit=time_limit,
+            taxonomy=taxonomy,
+            scores=scores,
+            device=device,
+            cluster=cluster,
             columns=column_options(image_column, label_column, id_column, group_column),
-        )  # fmt: skip
+        )
         fit(data, out, settings, unlabelled, IMPORTED_AT)
 
     command.__doc__ = fit.__doc__

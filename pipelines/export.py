@@ -25,7 +25,10 @@ from taxostack_core.vectors import Affine
 
 CHECKED_PHOTOS = 8
 TOLERANCE = 2e-3
-HOW_TO_FEED = "uint8 RGB, photos x height x width x 3; the whole upright photo, resized to the square (bicubic)"
+HOW_TO_FEED = (
+    "uint8 RGB, photos x height x width x 3; the whole upright photo, resized to the "
+    "square (bicubic)"
+)
 
 
 def export(path: str | Path, out: str | Path, member: str | None = None) -> Path:
@@ -159,8 +162,10 @@ def _compose(
     result = helper.make_tensor_value_info(output, TensorProto.FLOAT, [BATCH_AXIS, width])
     return helper.make_model(
         helper.make_graph(nodes, "taxostack", [pixels], [result], weights),
-        producer_name="taxostack", opset_imports=source.opset_import, ir_version=source.ir_version,
-    )  # fmt: skip
+        producer_name="taxostack",
+        opset_imports=source.opset_import,
+        ir_version=source.ir_version,
+    )
 
 
 def _is_ours(path: Path) -> bool:

@@ -84,9 +84,18 @@ def held_out_cases(run: Run, state: Level1, items: Items) -> HeldOut:
     config = state.config
     numbers = items.catalog.id_numbers() if config.evidence.id_prior else None
     unit = run.unit(
-        "cases", items.key, numbers, state.scores, state.vectors, state.members.names, config.evidence,
-        config.stack.routes, state.plan.stack_items, config.seed, state.pseudo,
-    )  # fmt: skip
+        "cases",
+        items.key,
+        numbers,
+        state.scores,
+        state.vectors,
+        state.members.names,
+        config.evidence,
+        config.stack.routes,
+        state.plan.stack_items,
+        config.seed,
+        state.pseudo,
+    )
     return HeldOut.load(unit.ensure(_Builder(run, state, items, numbers).build))
 
 
@@ -132,7 +141,7 @@ class _Builder:
             advance(1)
         labels = self.labels[item]
         if self.state.pseudo:
-            observed, guesses = read_pseudo_cases(self.run.units / self.state.pseudo.cases)
+            observed, guesses = read_labelled(self.run.units / self.state.pseudo.cases)
             self._add_rows(observed, weights, memory)
             labels = np.append(labels, guesses)
         candidates = Candidates.concatenate(self.candidates)
@@ -140,13 +149,24 @@ class _Builder:
         held_out = HeldOut(
             item=item,
             fold=fold,
-            truth=Truth(self.labels[item], view_of, np.unique(folds.groups[item], return_inverse=True)[1]),
+            truth=Truth(
+                self.labels[item], view_of, np.unique(folds.groups[item], return_inverse=True)[1]
+            ),
             recall=Recall.concatenate(recalls),
-            answers={name: TopK.concatenate([part[name] for part in answers]) for name in answers[0]},
+            answers={
+                name: TopK.concatenate([part[name] for part in answers]) for name in answers[0]
+            },
             candidates=candidates,
-            priors={name: np.concatenate([part[name] for part in self.priors]) for name in self.priors[0]},
-            columns=[], weights={}, memory_part="", rates_part="", problem=Problem(folder),
-        )  # fmt: skip
+            priors={
+                name: np.concatenate([part[name] for part in self.priors])
+                for name in self.priors[0]
+            },
+            columns=[],
+            weights={},
+            memory_part="",
+            rates_part="",
+            problem=Problem(folder),
+        )
         row_folds = held_out.row_folds(bool(self.state.pseudo and self.state.pseudo.level == 2))
         tables, target = np.concatenate(self.tables, axis=1), candidates.target(labels)
         self.tables.clear()
@@ -250,11 +270,11 @@ class _Builder:
         return learn(fold >= 0)
 
 
-def write_pseudo_cases(path: Path, observed: Observed, labels: np.ndarray) -> None:
+def write_labelled(path: Path, observed: Observed, labels: np.ndarray) -> None:
     write_arrays(path, flatten(observed) | {"labels": labels})
 
 
-def read_pseudo_cases(path: Path) -> tuple[Observed, np.ndarray]:
+def read_labelled(path: Path) -> tuple[Observed, np.ndarray]:
     arrays = nest(read_arrays(path))
     labels = arrays.pop("labels")
     arrays["scores"] = {name: TopK(**top) for name, top in arrays["scores"].items()}

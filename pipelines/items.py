@@ -20,7 +20,7 @@ from taxostack_core.topk import pair_keys
 
 @dataclass(frozen=True)
 class PhotoLabels:
-    """A row for each photo of each item: its row in the pixels, its label, its fold in each view."""
+    """For each photo of each item: its row in the pixels, its label, its fold in each view."""
 
     photo: np.ndarray
     labels: np.ndarray

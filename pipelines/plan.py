@@ -71,11 +71,14 @@ class Planner:
         if config.preset == "cdiscount" and config.networks is None:
             plan.networks = [
                 Network(
-                    name=name, size=config.image_size, pretrained=config.pretrained,
-                    from_head=False, mode="once" if number else "kfold",
+                    name=name,
+                    size=config.image_size,
+                    pretrained=config.pretrained,
+                    from_head=False,
+                    mode="once" if number else "kfold",
                 )
                 for number, name in enumerate(config.backbones or CDISCOUNT)
-            ]  # fmt: skip
+            ]
         started_from = [trunk_of(network) for network in plan.networks if network.from_head]
         plan.trunks = list(dict.fromkeys([*(config.trunks or ()), *started_from]))
         plan.trunk_seconds = [0] * len(plan.trunks)

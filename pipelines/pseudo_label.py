@@ -14,7 +14,7 @@ from typer import Argument, Option
 from features.observed import Observed
 from pipelines.card import ModelCard
 from pipelines.command import IdColumn, ImageColumn, RunFolder, Scores, column_options, run_command
-from pipelines.held_out import write_pseudo_cases
+from pipelines.held_out import write_labelled
 from pipelines.members.training_set import Guessed
 from pipelines.prediction.batches import Batch
 from pipelines.prediction.predictor import Outside, Predictor, Request
@@ -81,7 +81,8 @@ def pseudo_label(
                 state.pseudo = Pseudo(level=level, cases=_store_cases(run, observed, labels))
             state.notes = [note for note in state.notes if not note.startswith("Retrained")]
             state.notes.append(
-                f"Retrained at level {level} with {len(items):,} pseudo-labels, which no figure counts."
+                f"Retrained at level {level} with {len(items):,} pseudo-labels, which no "
+                "figure counts."
             )
             run.record("level1", state)
             card = fit_stack(run, state, Deadline())
@@ -116,7 +117,7 @@ def _confident(
 
 def _store_cases(run: Run, observed: Observed, labels: np.ndarray) -> str:
     unit = run.unit("pseudo", flatten(observed), labels)
-    folder = unit.ensure(lambda aside: write_pseudo_cases(aside / "cases", observed, labels))
+    folder = unit.ensure(lambda aside: write_labelled(aside / "cases", observed, labels))
     return relative(run, folder / "cases")
 
 

@@ -52,7 +52,8 @@ def publish(
     if unused := [layer for layer in LAYERS[LAYERS.index(policy.layer) + 1 :] if layer in layers]:
         notes = [
             *notes,
-            f"The model uses {policy.layer}: {' and '.join(unused)} did not beat it on held-out items.",
+            f"The model uses {policy.layer}: {' and '.join(unused)} did not beat it on "
+            "held-out items.",
         ]
     if once := [name for name in state.members.names if name not in layers]:
         notes = [
@@ -95,9 +96,18 @@ def publish(
         )
     run.model.publish(card, run.parts)
     findings = Findings(
-        title="Held-out results", summary=summary, layer=policy.layer, weights=stack.weights,
-        catalog=catalog, hashes=items.scan.hashes, skipped=items.scan.skipped, curves=state.curves,
-        item=cases.item, view=truth.view, decided=decisions["cascade"], by_members=layers["blend"],
-    )  # fmt: skip
+        title="Held-out results",
+        summary=summary,
+        layer=policy.layer,
+        weights=stack.weights,
+        catalog=catalog,
+        hashes=items.scan.hashes,
+        skipped=items.scan.skipped,
+        curves=state.curves,
+        item=cases.item,
+        view=truth.view,
+        decided=decisions["cascade"],
+        by_members=layers["blend"],
+    )
     write_report(run.path / "report.html", findings)
     return card

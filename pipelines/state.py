@@ -56,7 +56,8 @@ class Level1(BaseModel):
     def require_source_of(self, card: ModelCard) -> None:
         if card.added_items:
             raise UserError(
-                "The model has items from `add` that its fit lacks. Run `taxostack fit` on all of them first."
+                "The model has items from `add` that its fit lacks. Run `taxostack fit` on "
+                "all of them first."
             )
         if card.members != self.members:
             raise UserError("The run's last fit did not finish. Run it again first.")

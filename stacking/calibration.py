@@ -1,4 +1,4 @@
-"""Confidence: the chance that the best class is right, given its lead and the item's familiarity."""
+"""The chance that the best class is right, given its lead and the item's familiarity."""
 
 import numpy as np
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from taxostack_core import ragged
-from taxostack_core.topk import TopK, softmax
-from taxostack_core.vectors import Affine, principal_axes
+from taxostack_core.topk import LEAST_LOGIT, TOP, TopK
+from taxostack_core.vectors import Affine, largest, principal_axes
 
 SHRINKAGE = 0.15
 ABSENT = -1e9
@@ -99,4 +99,14 @@ def tempered(head: Affine, temperature: float) -> Affine:
 
 
 def head_scores(head: Affine, features: np.ndarray) -> TopK:
-    return TopK.from_dense(softmax(head(features)))
+    """Equals the top of the softmax, at a fraction of the cost when classes are many."""
+    logits = head(features)
+    top = largest(logits, TOP)
+    best = top.scores[:, :1].copy()
+    logits -= best
+    total = np.exp(np.maximum(logits, LEAST_LOGIT, out=logits), out=logits).sum(
+        axis=1, keepdims=True
+    )
+    return TopK(
+        top.classes, np.exp(np.clip(top.scores - best, LEAST_LOGIT, 0)) * (top.classes >= 0) / total
+    )

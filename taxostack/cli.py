@@ -124,9 +124,14 @@ def evaluate(
 ) -> None:
     """Score the model, and each of its members and layers, on labelled DATA."""
     result = Predictor(run, device or "auto").evaluate(
-        data, precision=precision, cascade=cascade, student=student, scores=scores or [], report=report,
+        data,
+        precision=precision,
+        cascade=cascade,
+        student=student,
+        scores=scores or [],
+        report=report,
         columns=column_options(image_column, label_column, id_column),
-    )  # fmt: skip
+    )
     print(json.dumps(result) if as_json else _evaluation_text(result))
 
 
@@ -143,9 +148,12 @@ def _evaluation_text(result: dict[str, Any]) -> str:
 
 @app.command()
 def add(
-    run: RunFolder, data: DataPath, image_column: ImageColumn = None, label_column: LabelColumn = None,
+    run: RunFolder,
+    data: DataPath,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
     id_column: IdColumn = None,
-) -> None:  # fmt: skip
+) -> None:
     """Teach the model new items and classes, without retraining a network."""
     added = add_items(run, data, column_options(image_column, label_column, id_column))
     print(f"Added {added['items']:,} items and {added['classes']:,} new classes.")
@@ -162,7 +170,8 @@ def distil(
     from pipelines.student import distil as train
 
     print(
-        f"Student's accuracy on held-out items: {train(run, time_limit, backbone, size, IMPORTED_AT):.1%}"
+        "Student's accuracy on held-out items: "
+        f"{train(run, time_limit, backbone, size, IMPORTED_AT):.1%}"
     )
 
 

@@ -53,7 +53,8 @@ def fit(
     )
     card = fit_embedder(data, out, EmbedConfig.checked(settings), IMPORTED_AT)
     print(
-        f"{card.graph.backbone.title}: {card.epochs:g} epochs on {card.photos:,} photos of {card.classes:,} classes"
+        f"{card.graph.backbone.title}: {card.epochs:g} epochs on {card.photos:,} photos of "
+        f"{card.classes:,} classes"
     )
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from taxostack_core.graph import Graph
+from taxostack_core.model_folder import Parts
 from taxostack_core.workers import threads
 
 # Squares of bytes (photos x height x width x 3) in, one row of numbers a photo out.
@@ -14,26 +16,37 @@ INPUT, OUTPUT, BATCH_AXIS = "pixels", "output", "photos"
 OPSET = 20
 
 
+# A call gets about this many pixels: enough to pay for reading the weights, and no more than
+# keeps the activations in the cache.
+PIXELS_PER_CALL = 2 * 128**2
+
+
 class OnnxEncoder:
-    """Runs one photo a call, one call a core.
+    """Runs one call a core, which needs no synchronising between them."""
 
-    That keeps activations in the cache and needs no synchronising. It also makes int8 results
-    independent of the batch, whose range would otherwise set the scale.
-    """
-
-    def __init__(self, graph: bytes, folder: Path) -> None:
+    def __init__(self, graph: bytes, folder: Path, photos_per_call: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
+        if photos_per_call == 1:
+            options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
         # A graph may name files of weights. This confines them to the model's own folder.
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(folder)
         )
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._photos_per_call = photos_per_call
 
-    def one(self, pixels: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {INPUT: pixels[None]})[0][0]
+    @staticmethod
+    def of(graph: Graph, parts: Parts) -> "OnnxEncoder":
+        assert graph.onnx_part
+        # int8 takes its scale from the whole call, so a photo's result would depend on the others.
+        photos = 1 if graph.int8 else max(PIXELS_PER_CALL // graph.backbone.size**2, 1)
+        return OnnxEncoder(parts.read(graph.onnx_part), parts.path, photos)
+
+    def call(self, pixels: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {INPUT: pixels})[0]
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return np.stack(list(threads().map(self.one, pixels)))
+        calls = np.array_split(pixels, -(-len(pixels) // self._photos_per_call))
+        return np.vstack(list(threads().map(self.call, calls)))

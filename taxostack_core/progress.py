@@ -1,11 +1,12 @@
 """Messages and progress bars, all on stderr."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from taxostack_core.clock import duration
 
@@ -18,23 +19,32 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. A log file gets a line now and then instead."""
+def progress(title: str, total: int, seconds: float = math.inf) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. A log file gets a line now and then instead.
+
+    Work that stops after `seconds` is at least as far along as its clock.
+    """
     started = logged = time.time()
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(
-        *columns, TimeRemainingColumn(), console=console, transient=True,
-        disable=not console.is_terminal, redirect_stdout=False,
-    )  # fmt: skip
-    task = bar.add_task(title, total=total)
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    )
+    task, steps_done = bar.add_task(title, total=1), 0
 
     def advance(steps: int) -> None:
-        nonlocal logged
-        bar.advance(task, steps)
+        nonlocal logged, steps_done
+        steps_done, spent = steps_done + steps, time.time() - started
+        done = min(max(steps_done / max(total, 1), spent / max(seconds, 1e-9), 1e-9), 1)
+        bar.update(task, completed=done)
         if not console.is_terminal and time.time() - logged > LOG_EVERY_SECONDS:
-            logged, done = time.time(), max(int(bar.tasks[0].completed), 1)
-            left = (logged - started) * (total - done) / done
-            say(f"{title}: {done:,} of {total:,}, {duration(left)} left")
+            logged = time.time()
+            say(f"{title}: {done:.0%}, {duration(spent * (1 - done) / done)} left")
 
     with bar:
         yield advance

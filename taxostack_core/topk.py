@@ -8,6 +8,8 @@ import numpy as np
 from taxostack_core import ragged
 
 TOP = 5
+# This floor keeps probabilities out of the subnormal range, where arithmetic is very slow.
+LEAST_LOGIT = -60
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,7 @@ def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    # The floor keeps results out of the subnormal range, where arithmetic is very slow.
-    powers = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -60))
+    powers = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), LEAST_LOGIT))
     return powers / powers.sum(axis=1, keepdims=True)
 
 

@@ -8,7 +8,7 @@ from taxostack_core import ragged
 from taxostack_core.topk import TopK
 
 CELLS_AT_ONCE = 2**24
-RUN_LENGTH = 64
+DEEPEST_SET = 64
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -71,13 +71,14 @@ def largest(scores: np.ndarray, count: int) -> TopK:
     Columns are dealt into sets. The best `count` scores lie in the `count` sets with the highest
     maxima, and taking a maximum costs a fraction of a partial sort.
     """
-    sets = scores.shape[1] // RUN_LENGTH
-    if sets < 4 * count:
+    depth = min(int(np.sqrt(scores.shape[1] / count)), DEEPEST_SET)
+    if depth < 8:
         return TopK.from_dense(scores, count)
-    dealt = sets * RUN_LENGTH
-    maxima = scores[:, :dealt].reshape(len(scores), RUN_LENGTH, sets).max(axis=1)
+    sets = scores.shape[1] // depth
+    dealt = sets * depth
+    maxima = scores[:, :dealt].reshape(len(scores), depth, sets).max(axis=1)
     chosen = np.argpartition(maxima, -count, axis=1)[:, -count:]
-    columns = (chosen[:, None, :] + sets * np.arange(RUN_LENGTH)[:, None]).reshape(len(scores), -1)
+    columns = (chosen[:, None, :] + sets * np.arange(depth)[:, None]).reshape(len(scores), -1)
     left_over = np.tile(np.arange(dealt, scores.shape[1]), (len(scores), 1))
     columns = np.hstack([columns, left_over])
     best = TopK.from_dense(np.take_along_axis(scores, columns, axis=1), count)

@@ -16,6 +16,7 @@ from PIL import Image
 # Learning rate, batch, and roughly the 224-pixel photos it trains on in a second on two cores.
 RECIPES = {
     "mobilenetv3_large_100.ra_in1k": (1e-3, 32, 25),
+    "resnet50.a1_in1k": (1e-3, 16, 5),
     "convnext_tiny.fb_in22k": (3e-4, 16, 4),
 }
 VALIDATION_PHOTOS = 200

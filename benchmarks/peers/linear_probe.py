@@ -28,15 +28,25 @@ def main(train_file: str, test_file: str, backbone: str, size: str) -> None:
     @torch.inference_mode()
     def features(paths: pd.Series) -> np.ndarray:
         batches = np.array_split(paths.to_numpy(), max(len(paths) * int(size) ** 2 // 500_000, 1))
-        photos = (torch.stack([transform(Image.open(p).convert("RGB")) for p in batch]) for batch in batches)
+        photos = (
+            torch.stack([transform(Image.open(p).convert("RGB")) for p in batch])
+            for batch in batches
+        )
         return np.vstack([network(batch.to(precision)).float().numpy() for batch in photos])
 
-    train, test = pd.read_csv(train_file)[["image", "label"]].drop_duplicates(), pd.read_csv(test_file)
-    head = make_pipeline(StandardScaler(), LogisticRegression(C=0.03)).fit(features(train.image), train.label)
+    train, test = (
+        pd.read_csv(train_file)[["image", "label"]].drop_duplicates(),
+        pd.read_csv(test_file),
+    )
+    head = make_pipeline(StandardScaler(), LogisticRegression(C=0.03)).fit(
+        features(train.image), train.label
+    )
     fit_seconds, photos = time.perf_counter() - start, test.image.drop_duplicates()
     scores = pd.DataFrame(head.predict_proba(features(photos)), photos, head.classes_)
     ids = test.get("id", test.image).to_numpy()
-    correct = scores.loc[test.image].groupby(ids).mean().idxmax(axis=1) == test.label.groupby(ids).first()
+    correct = (
+        scores.loc[test.image].groupby(ids).mean().idxmax(axis=1) == test.label.groupby(ids).first()
+    )
     print(json.dumps({"accuracy": float(correct.mean()), "seconds": fit_seconds}))
 
 

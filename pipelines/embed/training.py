@@ -113,7 +113,8 @@ def train_embedding(
         )
         if limit < len(examples.labels):
             say(
-                f"The time allows {limit:,} of {len(examples.labels):,} photos; large classes are thinned."
+                f"The time allows {limit:,} of {len(examples.labels):,} photos; large "
+                "classes are thinned."
             )
             examples = examples.take(ragged.sample_evenly(examples.labels, limit))
     inputs = cached_inputs(run, body, spec, examples.pixels, device, config.cache_gb)
@@ -167,19 +168,27 @@ class _Job:
             {"backbone": unchanged, "backbone_pca": pca(before, STUDENT_WIDTH)}
         )
         task = ArcFace(
-            before, labels[rows], int(labels.max()) + 1, TEACHER_WIDTH,
-            config.head_learning_rate, self.body, config.backbone_learning_rate,
-        )  # fmt: skip
+            before,
+            labels[rows],
+            int(labels.max()) + 1,
+            TEACHER_WIDTH,
+            config.head_learning_rate,
+            self.body,
+            config.backbone_learning_rate,
+        )
         rows = ragged.sample_evenly(
             labels, 2 * STARTING_SAMPLE if self.deadline.is_set else FINAL_SAMPLE
         )
         settings = LoopSettings(
-            "ArcFace", config.batch_size, config.max_epochs, config.seed,
+            "ArcFace",
+            config.batch_size,
+            config.max_epochs,
+            config.seed,
             first_stage=int(self.device.type != "cpu" or bool(self.body.split)),
             largest_piece=largest_piece(self.device, self.spec.size),
             deadline=self.deadline.less(CLOSING_SECONDS + 1.1 * per_photo * len(rows)),
             checkpoint=folder / "checkpoint",
-        )  # fmt: skip
+        )
         lessons = Lessons(np.arange(len(labels)), (labels,), self.examples.chances())
         trainer = Trainer(task, Feed(self.inputs, self.device), lessons, None, settings)
         trainer.run()
@@ -198,9 +207,15 @@ class _Job:
             }
         )
         card = EmbedCard(
-            side=self.side, columns=config.columns, graph=graph, map_part=maps, untrained=untrained,
-            untrained_map_part=untrained_maps, photos=len(labels), classes=len(np.unique(labels)),
+            side=self.side,
+            columns=config.columns,
+            graph=graph,
+            map_part=maps,
+            untrained=untrained,
+            untrained_map_part=untrained_maps,
+            photos=len(labels),
+            classes=len(np.unique(labels)),
             epochs=round(trainer.steps * trainer.batch_size / len(labels), 1),
-        )  # fmt: skip
+        )
         write_json(folder / "card.json", card)
         (folder / "checkpoint").unlink(missing_ok=True)

@@ -85,9 +85,14 @@ class Level1Fit:
     def _plan(self) -> Plan:
         config, scanned = self.config, self.scanned
         planner = Planner(
-            config, len(scanned.catalog), len(scanned.pixels), scanned.pixels.size,
-            self.device.type != "cpu", self.deadline, self.runner,
-        )  # fmt: skip
+            config,
+            len(scanned.catalog),
+            len(scanned.pixels),
+            scanned.pixels.size,
+            self.device.type != "cpu",
+            self.deadline,
+            self.runner,
+        )
         asked = config.model_dump(
             include={
                 "preset",
@@ -118,7 +123,8 @@ class Level1Fit:
         )
         if needed > self.deadline.left:
             say(
-                f"Even the smallest plan needs about {duration(needed)} more, so the limit will be passed."
+                f"Even the smallest plan needs about {duration(needed)} more, so the limit "
+                "will be passed."
             )
         return plan
 

@@ -90,9 +90,12 @@ def fit_network(data: TrainingSet, spec: Network, deadline: Deadline) -> None:
             scores[held] = read_scores(unit.path / "scores.safetensors")[inverse]
         write_scores(folder / "scores", scores[: data.real_rows])
         graph = Graph(
-            shape="ensemble", backbone=trunk_of(spec), frozen=spec.frozen,
-            outputs=data.class_count, copies=len(units),
-        )  # fmt: skip
+            shape="ensemble",
+            backbone=trunk_of(spec),
+            frozen=spec.frozen,
+            outputs=data.class_count,
+            copies=len(units),
+        )
         ensemble = load_ensemble(spec, data.class_count, units)
         write_json(
             folder / "graph.json", store(ensemble, graph, data.state.members.side, data.run.parts)

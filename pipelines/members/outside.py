@@ -24,7 +24,8 @@ def read_outside(paths: tuple[Path, ...], catalog: Catalog) -> list[OutsideScore
         assert file.folds is not None
         if (differs := file.folds != files[0].folds).any():
             raise UserError(
-                f"{catalog.where(int(differs.argmax()))} is in different folds in {paths[0]} and {path}."
+                f"{catalog.where(int(differs.argmax()))} is in different folds in "
+                f"{paths[0]} and {path}."
             )
         if not 2 <= len(np.unique(file.folds)) <= MOST_FOLDS:
             raise UserError(f"{path} must have from 2 to {MOST_FOLDS} folds.")
@@ -32,7 +33,8 @@ def read_outside(paths: tuple[Path, ...], catalog: Catalog) -> list[OutsideScore
         of_group[catalog.groups] = file.folds
         if (split := of_group[catalog.groups] != file.folds).any():
             raise UserError(
-                f"{catalog.where(int(split.argmax()))} is in another fold than its group, in {path}."
+                f"{catalog.where(int(split.argmax()))} is in another fold than its "
+                f"group, in {path}."
             )
     return files
 

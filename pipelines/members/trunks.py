@@ -72,7 +72,7 @@ class TrunkRunner:
             and not (is_large and has_bfloat16(self.device))
             and self.graph.onnx_part
         ):
-            return OnnxEncoder(self.run.parts.read(self.graph.onnx_part), self.run.parts.path)
+            return OnnxEncoder.of(self.graph, self.run.parts)
         return TorchEncoder(self.network, self.device, self.spec.size)
 
     def seconds_per_photo(self) -> float:
@@ -84,7 +84,7 @@ class TrunkRunner:
         return float(np.median([first, *again])) / count
 
     def features(self, deadline: Deadline) -> tuple[TrunkCard, Path]:
-        """The unit holds features.npy, looks.npy, and final.npy for the photos in final_rows.npy."""
+        """The unit has features.npy, looks.npy, and final.npy for the photos in final_rows.npy."""
         folder = self.unit.ensure(lambda aside: self._extract(aside, deadline))
         for heavy in ("network", "encoder"):
             vars(self).pop(heavy, None)

@@ -21,7 +21,7 @@ def wants_torch(device: Device) -> bool:
 
 def open_encoder(graph: Graph, parts: Parts, device: Device) -> Encoder:
     if graph.onnx_part and not wants_torch(device):
-        return OnnxEncoder(parts.read(graph.onnx_part), parts.path)
+        return OnnxEncoder.of(graph, parts)
     from cnn.devices import pick_device
     from cnn.inference import TorchEncoder
     from cnn.networks import rebuild

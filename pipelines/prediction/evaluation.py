@@ -41,7 +41,10 @@ def evaluate(
             f"'{catalog.taxonomy.labels[known]}', and the model has '{catalog.taxonomy.labels[0]}'."
         )
     if strangers := catalog.taxonomy.labels[known:]:
-        say(f"{len(strangers):,} classes are not the model's, and count as errors: {', '.join(strangers[:3])}")
+        say(
+            f"{len(strangers):,} classes are not the model's, and count as errors: "
+            f"{', '.join(strangers[:3])}"
+        )
     tops, frames, skipped, hashes = [], [], [], []
     right: dict[str, int] = {}
     kept = np.zeros(len(catalog.photos), bool)
@@ -78,14 +81,26 @@ def evaluate(
     if report:
         readable, items = catalog.with_photos(kept)
         summary = Summary(
-            items=len(catalog), views=["test set"], layers={name: [value] for name, value in layers.items()},
-            expected=[estimate(correct, np.arange(len(correct)))], notes=[],
-        )  # fmt: skip
+            items=len(catalog),
+            views=["test set"],
+            layers={name: [value] for name, value in layers.items()},
+            expected=[estimate(correct, np.arange(len(correct)))],
+            notes=[],
+        )
         findings = Findings(
-            title="Test results", summary=summary, layer=result["layer_used"], weights=predictor.card.stack.weights,
-            catalog=readable, hashes=np.concatenate(hashes), skipped=skipped, curves={},
-            item=np.arange(len(items)), view=np.zeros(len(items), int), decided=top[items], by_members=top[items],
-        )  # fmt: skip
+            title="Test results",
+            summary=summary,
+            layer=result["layer_used"],
+            weights=predictor.card.stack.weights,
+            catalog=readable,
+            hashes=np.concatenate(hashes),
+            skipped=skipped,
+            curves={},
+            item=np.arange(len(items)),
+            view=np.zeros(len(items), int),
+            decided=top[items],
+            by_members=top[items],
+        )
         write_report(report, findings, f"{report.stem}-")
     return result
 

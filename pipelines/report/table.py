@@ -17,7 +17,8 @@ def accuracy_table(views: Sequence[str], layers: Mapping[str, Sequence[float]], 
 def summary_table(card: ModelCard) -> str:
     summary = card.summary
     expected = [
-        f"Expected accuracy, {view} items: {estimate.accuracy:.1%} ({estimate.low:.1%} to {estimate.high:.1%})"
+        f"Expected accuracy, {view} items: {estimate.accuracy:.1%} ({estimate.low:.1%} to "
+        f"{estimate.high:.1%})"
         for view, estimate in zip(summary.views, summary.expected, strict=True)
     ]
     return "\n".join(

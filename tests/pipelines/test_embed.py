@@ -88,9 +88,8 @@ def test_encode_search_and_export_agree(embed_run, small, tmp_path, cli):
     pd.concat([table, pd.DataFrame({"id": ["lost"], "image": ["gone.jpg"]})]).to_csv(
         data := tmp_path / "d.csv", index=False
     )
-    assert (
-        cli("embed", "encode", embed_run, data, "--out", stored := tmp_path / "v.parquet")[0] == 0
-    )
+    stored = tmp_path / "v.parquet"
+    assert cli("embed", "encode", embed_run, data, "--out", stored)[0] == 0
     encoded = pd.read_parquet(stored)
     assert encoded.id.tolist() == [*table.id, "lost"] and encoded.vector.iloc[-1] is None
     vectors = np.stack(encoded.vector[:-1])

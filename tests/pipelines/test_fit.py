@@ -141,7 +141,8 @@ def test_stage_commands_on_bson_end_in_a_submission(small, tmp_path, cli):
 
     train, test = (write(f"{n}.bson", manifest(path), n == 0) for n, path in enumerate(small))
     (tmp_path / "c.toml").write_text(
-        "pretrained = false\n[folds]\ncount = 2\n[training]\nmax_epochs = 1\n[stack]\nlevel2 = ['xgboost']\nlevel3 = ['xgboost']"
+        "pretrained = false\n[folds]\ncount = 2\n[training]\nmax_epochs = 1\n[stack]\nlevel2 "
+        "= ['xgboost']\nlevel3 = ['xgboost']"
     )
     run, options = (
         tmp_path / "run",

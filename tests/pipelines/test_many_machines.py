@@ -37,10 +37,12 @@ gradients.has_bfloat16 = lambda device: False
 gradients.augment = lambda inputs, stage: inputs
 ranks.join(True)
 random = np.random.default_rng(0)
-pixels, labels = random.integers(256, size=(61, 32, 32, 3), dtype=np.uint8), random.integers(3, size=61)
-parts = [Lessons(r, (labels[r, None], np.ones((len(r), 1), "f"))) for r in np.split(np.arange(61), [44])]
+pixels = random.integers(256, size=(61, 32, 32, 3), dtype=np.uint8)
+labels, shares = random.integers(3, size=(61, 1)), np.ones((61, 1), "f")
+parts = [Lessons(r, (labels[r], shares[r])) for r in np.split(np.arange(61), [44])]
 torch.manual_seed(0)
-task = Classification(Headed(Backbone(name="test_convnext", size=32, pretrained=False), 0, 3), 1e-3, 0)
+network = Headed(Backbone(name="test_convnext", size=32, pretrained=False), 0, 3)
+task = Classification(network, 1e-3, 0)
 feed = Feed(RowsInMemory(pixels), torch.device("cpu"))
 curve = Trainer(task, feed, *parts, LoopSettings("", 9, 8, 0, patience=1)).run()
 with open(f"{ranks.world_size()}-{ranks.rank()}.json", "w") as file:

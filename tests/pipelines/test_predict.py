@@ -39,12 +39,13 @@ def test_an_item_scores_the_same_alone_in_any_batch_and_after_a_move(
 
 
 def test_a_repeated_photo_and_a_shared_trunk_are_computed_once(fitted_run, drawn, monkeypatch):
-    calls, one = [], OnnxEncoder.one
-    monkeypatch.setattr(
-        OnnxEncoder,
-        "one",
-        lambda self, pixels: calls.append((id(self), pixels.tobytes())) or one(self, pixels),
-    )
+    calls, call = [], OnnxEncoder.call
+
+    def counted(encoder, pixels):
+        calls.extend((id(encoder), photo.tobytes()) for photo in pixels)
+        return call(encoder, pixels)
+
+    monkeypatch.setattr(OnnxEncoder, "call", counted)
     monkeypatch.setattr(batches, "PHOTOS_PER_BATCH", 5)
     table, model = manifest(drawn[1])[:60], taxostack.load(fitted_run, "cpu")
     model.predict(pd.concat([table, table.assign(id="9" + table.id)]), cascade=False)

@@ -4,10 +4,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from stacking.blending import combine_routes, mixture_weights
 from stacking.cross_fit import Problem, cross_fit
-from stacking.heads import Moments
+from stacking.heads import Moments, head_scores
 from stacking.learners import LEARNERS, Examples
 from taxostack_core.folds import NEVER_TRAINED_ON
 from taxostack_core.run_store import Run
+from taxostack_core.topk import TopK, softmax
+from taxostack_core.vectors import Affine
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -51,6 +53,18 @@ def test_a_target_of_one_kind_cannot_be_fitted(tmp_path):
 def test_mixture_weights_find_the_mixture_and_drop_the_useless():
     likelihoods = np.array([[0.9, 0.001, 0.001]] * 70 + [[0.001, 0.9, 0.001]] * 30)
     assert mixture_weights(likelihoods).tolist() == pytest.approx([0.7, 0.3, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("classes", [2, 5270])
+def test_sparse_head_scores_are_the_top_of_the_softmax(classes):
+    random = np.random.default_rng(0)
+    head = Affine(
+        random.normal(size=(8, classes)).astype(np.float32), np.full(classes, -200, np.float32)
+    )
+    features = random.normal(size=(30, 8))
+    quick, plain = head_scores(head, features), TopK.from_dense(softmax(head(features)))
+    np.testing.assert_array_equal(quick.classes, plain.classes)
+    np.testing.assert_allclose(quick.scores, plain.scores, atol=1e-6)
 
 
 def test_routes():

@@ -74,7 +74,10 @@ def test_bad_requests_get_4xx(client, drawn):
     ]
     assert all(400 <= response.status_code < 500 for response in bad)
     with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=10) as raw:
-        head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {MAX_REQUEST_BYTES + 1}\r\n"
+        head = (
+            "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
+            f"{MAX_REQUEST_BYTES + 1}\r\n"
+        )
         raw.sendall(f"{head}Content-Type: multipart/form-data; boundary=x\r\n\r\n".encode())
         assert b" 413 " in raw.recv(100)
     assert client.get("/health").json() == {"status": "ok", "classes": 12}

@@ -163,7 +163,8 @@ cap = psutil.Process().memory_info().vms + 200 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for name in ("large.jpg", "bomb.png", "huge.jpg", "huge.bson"):
     try:
-        print(read_catalog(name) if "bson" in name else decode(PhotoFiles.whole([name]).read(0), 32).max())
+        photos = read_catalog(name).photos if "bson" in name else PhotoFiles.whole([name])
+        print(decode(photos.read(0), 32).max())
     except Exception as error:
         print(error)
 """

@@ -83,7 +83,7 @@ def test_a_placeholder_photo_does_not_swallow_the_catalogue():
     items, vectors = np.arange(300), unit_length(random.normal(size=(301, 64)))
     photo = np.column_stack([items, np.full(300, 300)]).ravel()
     folds = lookalike_folds(items % 5, items, np.arange(301) * 2, photo, vectors, 3, 0)
-    assert 50 < np.bincount(folds.assignment[0]).min()
+    assert np.bincount(folds.assignment[0]).min() > 50
     assert len(set(folds.groups)) < 100
 
 

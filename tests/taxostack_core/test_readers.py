@@ -237,7 +237,8 @@ ENCODED = b"".join(map(bson.encode, RECORDS))
 
 def test_bson_with_its_tree(tmp_path):
     (tmp_path / "t.bson").write_bytes(ENCODED)
-    tree = "category_id,category_level1,category_level2,category_level3\n1000010653,A,X,Z\n1000010654,B,X,Z\n"
+    tree = "category_id,category_level1,category_level2,category_level3\n"
+    tree += "1000010653,A,X,Z\n1000010654,B,X,Z\n"
     (tmp_path / "category_names.csv").write_text(tree)
     catalog = read_catalog(tmp_path / "t.bson")
     assert list(catalog.ids) == [str(2**59 + 1), "1"]
