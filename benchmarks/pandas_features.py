@@ -14,6 +14,7 @@ from features.table import SLOTS, level2_columns, propose
 from taxostack_core import ragged
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.topk import TOP
+from taxostack_core.workers import keep_freed_memory
 
 KEY = ["item", "code"]
 
@@ -108,6 +109,7 @@ def with_pandas(train: Simulated, new: Simulated, classes: int) -> pd.DataFrame:
 
 def main(items: int = 500_000) -> None:
     """Four fifths of the items are counted, and one fifth gets features, as in one fold."""
+    keep_freed_memory()
     sizes = class_sizes(None)
     data, is_new = simulate(items, sizes, run_length=1_000), np.arange(items) % 5 == 0
     parts, results, seconds = (

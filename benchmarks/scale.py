@@ -20,7 +20,7 @@ from taxostack_core import ragged
 from taxostack_core.config import load_config
 from taxostack_core.output import write_table
 from taxostack_core.run_store import claim_run
-from taxostack_core.workers import in_child
+from taxostack_core.workers import in_child, keep_freed_memory
 
 FULL_SIZE, FULL_TEST_SIZE, CLASSES = 7_069_896, 1_768_182, 5_270
 ITEMS_AT_ONCE = 20_000
@@ -52,6 +52,7 @@ def prepare(
 
 def predict(run: Path) -> None:
     """The predictor's own steps, from the point where the networks have spoken."""
+    keep_freed_memory()
     model, (observed, labels) = Predictor(run), read_labelled(run / "test")
     right: dict[str, float] = {}
 

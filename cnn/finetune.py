@@ -106,7 +106,8 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
     checkpoint = folder / "checkpoint"
     settings = LoopSettings(
         job.title,
-        job.training.batch_size,
+        # With many examples there are steps enough, and a larger batch runs faster.
+        job.training.batch_size or (96 if len(job.lessons) >= 20_000 else 32),
         job.training.max_epochs,
         job.seed,
         job.training.patience,

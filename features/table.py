@@ -46,32 +46,34 @@ class _Matches:
     scores: TopK
 
     @cached_property
-    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        photo, rank = np.nonzero(self.scores.classes >= 0)
-        items = ragged.owners(self.offsets)[photo]
-        row = self.candidates.rows_of(items, self.scores.classes[photo, rank])
-        return photo[row >= 0], rank[row >= 0], row[row >= 0]
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their places in the flattened scores, and their candidates' rows."""
+        place = np.flatnonzero(self.scores.classes >= 0)
+        items = ragged.owners(self.offsets)[place // self.scores.classes.shape[1]]
+        row = self.candidates.rows_of(items, self.scores.classes.ravel()[place])
+        return (place, row) if (row >= 0).all() else (place[row >= 0], row[row >= 0])
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        photo, rank, row = self.entries
-        return np.bincount(row, values[photo, rank], len(self.candidates)).astype(np.float32)
+        place, row = self.entries
+        return np.bincount(row, values.ravel()[place], len(self.candidates)).astype(np.float32)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return self.total(values) / np.diff(self.offsets).astype(np.float32)[self.candidates.owner]
 
     def largest(self) -> np.ndarray:
-        photo, rank, row = self.entries
+        place, row = self.entries
         result = np.zeros(len(self.candidates), np.float32)
-        np.maximum.at(result, row, self.scores.scores[photo, rank])
+        np.maximum.at(result, row, self.scores.scores.ravel()[place])
         return result
 
     def by_slot(self, name: str) -> Columns:
         """The candidate's rank (TOP if absent) and score in each of the first photos."""
-        photo, rank, row = self.entries
+        place, row = self.entries
+        photo, rank = np.divmod(place, TOP)
         slot = np.minimum(ragged.positions(self.offsets), SLOTS)[photo]
         ranks = np.full((SLOTS + 1, len(self.candidates)), TOP, np.float32)
         scores = np.zeros_like(ranks)
-        ranks[slot, row], scores[slot, row] = rank, self.scores.scores[photo, rank]
+        ranks[slot, row], scores[slot, row] = rank, self.scores.scores.ravel()[place]
         return {
             f"{name}_{kind}_photo{slot + 1}": values[slot]
             for kind, values in (("rank", ranks), ("match", scores))
@@ -134,7 +136,9 @@ def _source_columns(
     best = ragged.spread(np.maximum, mean, candidates.offsets)
     # The geometric mean, up to a constant; the floor stands in for classes outside the top five.
     log_mean = matches.mean(np.log1p(source.scores / 1e-3))
-    opinions = [_Matches(candidates, offsets, member).mean(member.scores) for member in members]
+    opinions = [
+        mean if m is source else _Matches(candidates, offsets, m).mean(m.scores) for m in members
+    ]
     return {
         "mean": mean,
         "best": best,

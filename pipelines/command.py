@@ -13,6 +13,7 @@ from taxostack_core import IMPORTED_AT
 from taxostack_core.config import Config, Device, Preset, load_config
 from taxostack_core.errors import UserError
 from taxostack_core.progress import say
+from taxostack_core.workers import keep_freed_memory
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder, a manifest or a BSON file.")]
@@ -84,6 +85,7 @@ def new_app(help: str | None = None) -> typer.Typer:
 
 def run_app(app: typer.Typer, name: str | None = None) -> None:
     """A user's mistake, or a file that cannot be used, is one message and exit code 2."""
+    keep_freed_memory()
     try:
         app(prog_name=name)
     except (UserError, OSError) as error:

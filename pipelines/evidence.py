@@ -57,7 +57,13 @@ def level3_columns(
 
 
 def matrix(columns: Columns, names: list[str]) -> np.ndarray:
-    return np.ascontiguousarray(np.array([columns[name] for name in names], np.float32).T)
+    """Block by block, so that turning columns into rows happens in the cache."""
+    chosen = [columns[name] for name in names]
+    table = np.empty((len(chosen[0]), len(chosen)), np.float32)
+    for start in range(0, len(table), 2048):
+        block = slice(start, start + 2048)
+        table[block] = np.array([column[block] for column in chosen], np.float32).T
+    return table
 
 
 def layer_answers(

@@ -8,7 +8,6 @@ from taxostack_core import ragged
 from taxostack_core.topk import LEAST_LOGIT, TOP, TopK
 from taxostack_core.vectors import Affine, largest, principal_axes
 
-SHRINKAGE = 0.15
 ABSENT = -1e9
 
 
@@ -84,8 +83,11 @@ class Moments:
     def without(self, other: "Moments") -> "Moments":
         return Moments(self.gram - other.gram, self.classes.plus(other.classes, -1))
 
-    def factor(self, shrinkage: float = SHRINKAGE) -> np.ndarray:
+    def factor(self, shrinkage: float | None = None) -> np.ndarray:
+        """By default, the fewer photos there are for each feature, the more is shrunk."""
         count, width = max(self.classes.counts.sum(), 1), len(self.gram)
+        if shrinkage is None:
+            shrinkage = float(np.clip(0.25 * width / count, 0.04, 0.2))
         within = (self.gram - self.classes.sums.astype(np.float32).T @ self.classes.means) / count
         # The floor serves classes of one photo, which have no spread of their own.
         typical = max(np.trace(within), 0.02 * np.trace(self.gram) / count, 1e-6) / width

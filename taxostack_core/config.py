@@ -80,7 +80,7 @@ class Network(Backbone):
 
 
 class Training(Settings):
-    batch_size: Annotated[int, Field(ge=2)] = 32
+    batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     patience: Count = 2

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from taxostack_core import ragged
 from taxostack_core.topk import TopK
+from taxostack_core.workers import threads
 
-CELLS_AT_ONCE = 2**24
+QUERIES_PER_TILE, TILE_CELLS = 256, 2**18
 DEEPEST_SET = 64
 
 
@@ -57,12 +59,38 @@ def pca(sample: np.ndarray, count: int) -> Affine:
 
 def nearest(queries: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `known` with the largest inner products, and those products; -1 pads the rows."""
-    result = TopK.empty(len(queries), count)
-    if len(known):
-        known = known.astype(np.float32, copy=False)
-        for rows in ragged.chunks(len(queries), max(CELLS_AT_ONCE // len(known), 64)):
-            result[rows] = largest(queries[rows].astype(np.float32) @ known.T, count)
+    result, known = TopK.empty(len(queries), count), known.astype(np.float32, copy=False)
+
+    def search(rows: np.ndarray) -> None:
+        result[rows] = _scan(queries[rows].astype(np.float32), known, count)
+
+    chunks = list(ragged.chunks(len(queries), QUERIES_PER_TILE)) if len(known) else []
+    if len(chunks) > 2:
+        # Whole tiles on each core beat BLAS's own threads, which idle while numpy compares.
+        with threadpool_limits(1, "blas"):
+            list(threads().map(search, chunks))
+    else:
+        list(map(search, chunks))
     return result.classes, result.scores
+
+
+def _scan(queries: np.ndarray, known: np.ndarray, count: int) -> TopK:
+    """Tile by tile, so that scores stay in the cache. Few beat a query's best so far."""
+    width = max(TILE_CELLS // len(queries), count)
+    best = largest(queries @ known[:width].T, count)
+    found: list[tuple[np.ndarray, ...]] = []
+    for start in range(width, len(known), width):
+        scores = queries @ known[start : start + width].T
+        better = np.flatnonzero(scores > best.scores[:, -1:])
+        query, column = np.divmod(better, scores.shape[1])
+        found.append((query, column + start, scores.ravel()[better]))
+        if sum(len(part[0]) for part in found) > best.scores.size or start + width >= len(known):
+            held = np.arange(len(best)).repeat(count), best.classes.ravel(), best.scores.ravel()
+            query, rows, scores = map(np.concatenate, zip(held, *found, strict=True))
+            order = np.lexsort((-scores, query))
+            kept = order[ragged.rank_within(query[order]) < count].reshape(-1, count)
+            best, found = TopK(rows[kept].astype(np.int32), scores[kept]), []
+    return best
 
 
 def largest(scores: np.ndarray, count: int) -> TopK:

@@ -5,7 +5,8 @@ import numpy as np
 from taxostack_core import ragged
 from taxostack_core.errors import UserError
 from taxostack_core.topk import TopK
-from taxostack_core.vectors import CELLS_AT_ONCE
+
+CELLS_AT_ONCE = 2**24
 
 
 def retrieval_metrics(vectors: np.ndarray, labels: np.ndarray) -> dict[str, float]:

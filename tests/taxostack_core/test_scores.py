@@ -55,7 +55,7 @@ def test_candidates_are_exactly_the_union_over_all_photos(items):
 def test_nearest_is_exact(known):
     random = np.random.default_rng(0)
     queries, vectors = (
-        random.normal(size=(count, 16)).astype(np.float32) for count in (300, known)
+        random.normal(size=(count, 16)).astype(np.float32) for count in (600, known)
     )
     rows, _ = nearest(queries, vectors, 5)
     np.testing.assert_array_equal(rows[:, :known], np.argsort(-queries @ vectors.T)[:, :5])
