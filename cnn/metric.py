@@ -22,7 +22,7 @@ DROPOUT = 0.2
 HEAD_LEARNING_RATE = 5e-3
 # Adam moves each weight by about the learning rate a step. Batch norm ignores the weights'
 # scale, so large starting weights keep the early steps from erasing what the backbone knew.
-STARTING_SCALE = 30
+STARTING_SCALE = 10
 MOST_HEAD_STEPS = 600
 
 
