@@ -1,7 +1,8 @@
 """Times the feature table in taxostack and in pandas, and checks that they agree."""
 
-import time
+import timeit
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -112,22 +113,15 @@ def main(items: int = 500_000) -> None:
     keep_freed_memory()
     sizes = class_sizes(None)
     data, is_new = simulate(items, sizes, run_length=1_000), np.arange(items) % 5 == 0
-    parts, results, seconds = (
-        [data.take(np.flatnonzero(mask)) for mask in (~is_new, is_new)],
-        [],
-        [],
-    )
-    for build in (with_taxostack, with_pandas) * 2:
-        start = time.perf_counter()
-        results = [*results[-1:], build(*parts, len(sizes))]
-        seconds.append(time.perf_counter() - start)
-    ours, theirs = results
+    parts = [data.take(np.flatnonzero(mask)) for mask in (~is_new, is_new)]
+    builds = [partial(build, *parts, len(sizes)) for build in (with_taxostack, with_pandas)]
+    quick, slow = (min(timeit.repeat(build, number=1, repeat=3)) for build in builds)
+    ours, theirs = (build() for build in builds)
     for name, values in ours.items():
         # Ranks of scores that differ in the last bit may swap.
         assert np.isclose(values, theirs[name], atol=1e-4).mean() > (
             0.9999 if name == "rank" else 1 - 1e-12
         ), name
-    quick, slow = min(seconds[::2]), min(seconds[1::2])
     print(
         f"{len(theirs):,} rows, {len(ours)} equal columns: taxostack {quick:.2f} s, pandas "
         f"{slow:.2f} s, {slow / quick:.1f}x"

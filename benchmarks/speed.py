@@ -22,6 +22,10 @@ def first_rows(data: Path, count: int) -> Path:
     return path
 
 
+def leaf(labels: pd.Series) -> pd.Series:
+    return labels.str.split(" > ").str[-1]
+
+
 def rate(run: Path, data: Path, count: int, *options: object) -> dict[str, float]:
     """Start-up is timed on one item and taken off, as it is for the peers."""
     one, many = (predict(run, first_rows(data, n), *options) for n in (1, count))
@@ -30,6 +34,8 @@ def rate(run: Path, data: Path, count: int, *options: object) -> dict[str, float
         "photos_per_second": (count - 1) / seconds,
         "start_up": one.attrs["seconds"],
         "accuracy": many.correct.mean(),
+        # Grocery files one class under different parents in its training and test sets.
+        "accuracy_by_leaf": (leaf(many.label) == leaf(many.truth)).mean(),
     }
 
 
@@ -86,7 +92,7 @@ def measurements(data: Path, python: Path | None) -> dict[str, Any]:
         }
     plan |= {
         f"predict {RESNET} int8": lambda: one_backbone(data, RESNET, True),
-        "cascade on": lambda: rate(case.run, data, 1000),
+        "cascade on": lambda: rate(case.run, data, 2485),
         "cascade off": lambda: rate(case.run, data, 1000, "--no-cascade"),
         "student": lambda: student(case),
     }

@@ -13,7 +13,7 @@ from taxostack_core.topk import TopK
 LAYERS = ("blend", "level2", "level3")
 EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8)
 # The accuracy that early exits may cost on held-out items, in either view.
-CASCADE_LOSS = 0.0015
+CASCADE_LOSS = 0.0025
 FEWEST_GROUPS_FOR_CASCADE = 200
 
 

@@ -52,13 +52,15 @@ def supported_acceptance(top: TopK, truth: Truth, taxonomy: Taxonomy, target: fl
         return True
 
     confidence, correct = top.scores[:, 0], top.best == truth.labels
-    # However good the average is, an item that is more likely wrong than right is not accepted.
-    steps = np.maximum(np.quantile(confidence, np.linspace(0, 0.95, 96)), min(target, 0.5))
+    # An average holds only for the held-out mix of easy and hard items. New data often has more
+    # hard ones, so no item may carry more than twice the risk that the target allows.
+    floor = max(1 - 2 * (1 - target), min(target, 0.5))
+    steps = np.maximum(np.quantile(confidence, np.linspace(0, 0.95, 96)), floor)
     of_class = next((t for t in steps if is_supported(confidence >= t, correct)), NEVER)
     if of_class == NEVER:
         return Acceptance(NEVER, NEVER)
     accepted = confidence >= of_class
-    for least in 1 - np.geomspace(1 - min(target, 0.5), 1e-3, 60):
+    for least in 1 - np.geomspace(1 - floor, (1 - floor) / 100, 40):
         category, _ = best_categories(top, taxonomy, least)
         broader = ~accepted & (category >= 0)
         right = np.where(accepted, correct, is_under(truth.labels, category, taxonomy))

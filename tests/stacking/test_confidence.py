@@ -100,7 +100,8 @@ def test_a_precision_target_holds_on_new_items():
         correct, confidence = honest(random, 20_000)
         delivered.append(correct[confidence >= acceptance.of_class].mean())
     assert np.mean(np.array(delivered) >= 0.95) >= 0.85
-    assert np.mean(delivered) < 0.98
+    assert np.mean(delivered) < 0.99
+    assert 0.9 <= round(acceptance.of_class, 6) < 0.97
     assert acceptance.of_category < 1
 
 
