@@ -14,8 +14,9 @@ from taxostack_core.config import Backbone, Config, Network
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"
-# Trunks in the order they are added, with a first guess at their cost beside the one before.
-LADDER = {MOBILENET: 1, CONVNEXT: 6, DINO_SMALL: 1.4}
+FIRST_TRUNK_SHARE = 0.3
+# Each with a guess at its cost beside the one before, and the least size at which it adds anything.
+FURTHER_TRUNKS = ((CONVNEXT, 6, 0.42), (DINO_SMALL, 1.4, 0.7))
 CDISCOUNT = (
     "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
     "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",
@@ -33,8 +34,8 @@ FEWEST_EPOCHS = 4
 
 
 def default_time_limit(photos: int) -> float:
-    """A minute, and a minute more for each 300 photos, up to an hour."""
-    return 60.0 * min(1 + math.ceil(photos / 300), 60)
+    """A minute for each 300 photos; past an hour, for each 2,000."""
+    return 60.0 * min(1 + math.ceil(photos / 300), 52 + math.ceil(photos / 2000))
 
 
 @dataclass
@@ -94,47 +95,52 @@ class Planner:
 
     def _add_trunks(self, plan: Plan) -> None:
         config = self.config
-        ladder = dict.fromkeys(config.backbones, 1.0) or dict(LADDER)
-        if not config.backbones and (config.preset == "finetune" or not self.deadline.is_set):
-            tunes_on_cpu = config.preset == "finetune" and not self.on_gpu
-            ladder = dict(list(ladder.items())[: 1 if tunes_on_cpu else 2])
-        if self._tunes_once:
-            ladder = {MOBILENET: 1}
-        largest = min(config.image_size, max(4 * self.side, 64) if not self._tunes_once else 64)
-        sizes = [largest, *(size for size in SIZES if size < largest)]
-        per_photo = 0.0  # At the largest size.
-        for number, (name, relative_cost) in enumerate(ladder.items()):
-            required = number == 0 or bool(config.backbones)
-            share = 1 / (len(ladder) - number) if config.backbones else 0.3 if number == 0 else 1
-            allowed = self._left(plan) * share * (0.25 if config.preset == "finetune" else 1)
-            # A further trunk adds nothing at a size much below that of those before it.
-            options = (
-                sizes
-                if required
-                else [s for s in sizes if s >= largest * (0.42 if number == 1 else 0.7)]
-            )
-            per_photo = 0 if required else per_photo * relative_cost
-            for size in options:
-                scale, is_last_resort = (
-                    (size / largest) ** SIZE_EXPONENT,
-                    required and size == options[-1],
-                )
-                if per_photo * scale * self.photos > allowed and not is_last_resort:
-                    continue
-                runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
-                seconds = 0.0
-                if self.deadline.is_set:
-                    per_photo = runner.seconds_per_photo() / scale
-                    seconds = self._trunk_seconds(runner, per_photo * scale)
-                if seconds <= allowed or is_last_resort:
-                    plan.trunks.append(runner.spec)
-                    plan.trunk_seconds.append(seconds)
-                    if number and config.int8 and seconds and not self.on_gpu:
-                        cost = int8_seconds(runner.parameters, per_photo * scale)
-                        plan.int8_seconds += cost * (cost < allowed - seconds)
-                    break
-            else:
-                return
+        # Networks need most of the time when they are the point of the plan.
+        share = 0.25 if config.preset == "finetune" else 1
+        if config.backbones:
+            for number, name in enumerate(config.backbones):
+                self._add_trunk(plan, name, share / (len(config.backbones) - number))
+            return
+        per_photo = self._add_trunk(plan, MOBILENET, FIRST_TRUNK_SHARE * share)
+        if self._tunes_once or (config.preset == "finetune" and not self.on_gpu):
+            return
+        is_open_ended = self.deadline.is_set and config.preset != "finetune"
+        for name, cost, smallest in FURTHER_TRUNKS[: None if is_open_ended else 1]:
+            if per_photo is not None:
+                per_photo = self._add_trunk(plan, name, share, per_photo * cost, smallest)
+        if len(plan.trunks) == 1:  # Nothing else fits, so the first may have all the time.
+            plan.trunks, plan.trunk_seconds = [], []
+            self._add_trunk(plan, MOBILENET, share)
+
+    def _add_trunk(
+        self, plan: Plan, name: str, share: float, per_photo: float = 0, smallest: float = 0
+    ) -> float | None:
+        """Adds it at the largest size that fits its share of the time left.
+
+        `per_photo` is a guess at its seconds at full size; the measured value is returned. With
+        `smallest`, a share of the full size, it may be left out.
+        """
+        config, allowed = self.config, self._left(plan) * share
+        full = min(config.image_size, 64 if self._tunes_once else max(4 * self.side, 64))
+        sizes = [full, *(size for size in SIZES if smallest * full <= size < full)]
+        for size in sizes:
+            scale = (size / full) ** SIZE_EXPONENT
+            is_last_resort = not smallest and size == sizes[-1]
+            if per_photo * scale * self.photos > allowed and not is_last_resort:
+                continue
+            runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
+            seconds = 0.0
+            if self.deadline.is_set:
+                per_photo = runner.seconds_per_photo() / scale
+                seconds = self._trunk_seconds(runner, per_photo * scale)
+            if seconds <= allowed or is_last_resort:
+                if plan.trunks and config.int8 and seconds and not self.on_gpu:
+                    cost = int8_seconds(runner.parameters, per_photo * scale)
+                    plan.int8_seconds += cost * (cost < allowed - seconds)
+                plan.trunks.append(runner.spec)
+                plan.trunk_seconds.append(seconds)
+                return per_photo
+        return None
 
     def _trunk_seconds(self, runner: TrunkRunner, per_photo: float) -> float:
         storing_and_heads = 2 + runner.parameters * 9e-8 + self.photos * 2.5e-4

@@ -1,5 +1,7 @@
 """Turns held-out answers into a finished model: its policy, its expected accuracy, its report."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from features.memory import Memory
@@ -14,6 +16,8 @@ from pipelines.state import Level1
 from pipelines.thumbnails import Thumbnails
 from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
 from stacking.statistics import effective_count, wilson_interval
+from taxostack_core.errors import UserError
+from taxostack_core.progress import say
 from taxostack_core.run_store import Run
 from taxostack_core.storage import flatten
 from taxostack_core.topk import TopK
@@ -94,6 +98,12 @@ def publish(
         card.thumbnails_part = run.unit("thumbnails", cases.memory_part).value(
             lambda: run.parts.put_arrays(vars(Thumbnails.of(bank, items.scan)))
         )
+    with suppress(UserError, OSError):
+        if added := run.model.load(ModelCard).added_items:
+            say(
+                f"The new model replaces one to which {added:,} items were added. It knows "
+                "its DATA alone."
+            )
     run.model.publish(card, run.parts)
     findings = Findings(
         title="Held-out results",

@@ -94,7 +94,8 @@ def predict(
     catalog = read_new_catalog(
         data, predictor.card.columns, column_options(image_column, id=id_column)
     )
-    require_harmless(out, WRITERS, [catalog], [*(scores or []), *predictor.training_source()])
+    training_data = predictor.training_source() if out.exists() else []
+    require_harmless(out, WRITERS, [catalog], [*(scores or []), *training_data])
     frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
     if submission:
         # Kaggle takes no blanks, so an unreadable item gets the commonest class.

@@ -54,7 +54,7 @@ class Parts:
         if not PART_NAME.fullmatch(name) or (self.path / name).is_symlink():
             raise self.damaged(f"'{name}' points outside the folder")
         if not (self.path / name).is_file():
-            raise self.damaged(f"{name} is missing")
+            raise self.damaged(f"{name} is missing, unless the model changed after it was loaded")
         return self.path / name
 
     def damaged(self, cause: str) -> UserError:

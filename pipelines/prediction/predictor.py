@@ -13,14 +13,13 @@ from features.memory import Memory
 from features.recall import LOOKS
 from pipelines.card import ModelCard
 from pipelines.evidence import member_answers, members_in_use, with_familiarity
-from pipelines.prediction.batches import Batch, read_batch, read_batches, split
+from pipelines.prediction.batches import Batch, read_batch, read_batches
 from pipelines.prediction.members import STUDENT, MemberRunner
 from pipelines.prediction.rows import Decided, prediction_rows
 from pipelines.prediction.stack import StackRunner
 from pipelines.thumbnails import thumbnail
 from stacking.policy import Answer, Truth
 from stacking.precision import NEVER, Acceptance, supported_acceptance
-from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
@@ -28,12 +27,12 @@ from taxostack_core.model_folder import ModelFolder
 from taxostack_core.progress import progress, say
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.scan import name_skipped
-from taxostack_core.storage import digest, nest, read_json
+from taxostack_core.storage import nest, read_json
 from taxostack_core.topk import TOP, TopK
-from taxostack_core.workers import cluster_has_gpus, run_units
 
-PHOTOS_PER_SHARD = 4_096
 Outside = dict[str, TopK]
+# A batch's rows, and its skipped photos.
+Answered = tuple[pd.DataFrame, list[dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,7 @@ class Predictor:
         )
         self.members = MemberRunner(self.card, self.folder, self.memory, device)
         self.stack = StackRunner(self.card.stack, self.folder, self.memory)
-        self._held_out = cache(
-            lambda student: nest(
-                self.folder.arrays(((student and self.card.student) or self.card).held_out_part)
-            )
-        )
+        self._arrays = cache(lambda part: nest(self.folder.arrays(part)))
         self.acceptance = lru_cache(64)(self._acceptance)
 
     def predict(
@@ -117,8 +112,8 @@ class Predictor:
             self.decide(batch, request, {})
         for name in self.card.policy.exits:
             self.members.scores(name, batch, np.arange(1))
-        self._held_out(False)
-        self._held_out(bool(self.card.student))
+        for owner in filter(None, (self.card, self.card.student)):
+            self._arrays(owner.held_out_part)
 
     def training_source(self) -> list[Path]:
         """The fit's DATA, if the model still lies in its run."""
@@ -147,11 +142,11 @@ class Predictor:
         self, catalog: Catalog, request: Request, outside: Outside, cluster: str | None = None
     ) -> Iterator[pd.DataFrame]:
         self.check(request)
-        answered = (
-            self._on_cluster(catalog, request, outside, cluster)
-            if cluster
-            else self._here(catalog, request, outside)
-        )
+        answered = self.answer(catalog, request, outside)
+        if cluster:
+            from pipelines.prediction.shards import answer_on_cluster
+
+            answered = answer_on_cluster(self, catalog, request, outside, cluster)
         skipped: list[dict[str, str]] = []
         with progress("Predicting", len(catalog)) as advance:
             for rows, faults in answered:
@@ -160,32 +155,9 @@ class Predictor:
                 yield rows
         name_skipped(skipped)
 
-    def _here(
-        self, catalog: Catalog, request: Request, outside: Outside
-    ) -> Iterator[tuple[pd.DataFrame, list[dict[str, str]]]]:
+    def answer(self, catalog: Catalog, request: Request, outside: Outside) -> Iterator[Answered]:
         for batch in read_batches(catalog, self.card.members.side):
             yield self.rows(batch, self.decide(batch, request, outside), request), batch.skipped
-
-    def _on_cluster(
-        self, catalog: Catalog, request: Request, outside: Outside, cluster: str
-    ) -> Iterator[tuple[pd.DataFrame, list[dict[str, str]]]]:
-        def shard(items: np.ndarray) -> tuple[Any, ...]:
-            rows = ragged.select(catalog.offsets, items)[1]
-            scores = {name: top[rows] for name, top in outside.items()}
-            return (
-                self.folder.path,
-                digest(self.card),
-                self.device,
-                catalog.take(items),
-                request,
-                scores,
-            )
-
-        shards = map(shard, split(catalog, PHOTOS_PER_SHARD))
-        for answered in run_units(
-            _predict_shard, shards, cluster, ["any"] * cluster_has_gpus(cluster)
-        ):
-            yield from answered
 
     def require_student(self, request: Request) -> None:
         if request.student and not self.card.student:
@@ -202,7 +174,8 @@ class Predictor:
     def _acceptance(self, request: Request) -> Acceptance | None:
         if request.precision is None:
             return None
-        held_out = self._held_out(request.student)
+        student = self.card.student if request.student else None
+        held_out = self._arrays((student or self.card).held_out_part)
         top = TopK(
             **held_out[STUDENT if request.student else "cascade" if request.cascade else "full"]
         )
@@ -254,13 +227,3 @@ class Predictor:
             batch, everything, self.card.members.names, self.memory.banks, outside
         )
         return member_answers(observed) | self.stack.layers(observed, self.memory.recall(observed))
-
-
-@lru_cache(1)
-def _workers_predictor(path: Path, version: str, device: Device) -> Predictor:
-    """`version` keeps a worker from serving a model that has since been refitted."""
-    return Predictor(path, device)
-
-
-def _predict_shard(shard: tuple[Any, ...]) -> list[tuple[pd.DataFrame, list[dict[str, str]]]]:
-    return list(_workers_predictor(*shard[:3])._here(*shard[3:]))

@@ -232,6 +232,11 @@ def test_plans_fit_the_limit_and_grow_with_it():
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
 
 
+def test_a_lone_trunk_gets_all_the_time():
+    (trunk,) = plan_for(photos=12_000, time_limit=60).trunks
+    assert trunk.size == 224
+
+
 def test_presets():
     assert not plan_for(preset="fast", time_limit=6000).networks
     assert [network.mode for network in plan_for(preset="finetune", time_limit=30).networks] == [

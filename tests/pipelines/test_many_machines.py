@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 import taxostack
-from pipelines.prediction import predictor as predictor_module
 from pipelines.prediction.predictor import Request
 from taxostack_core.readers import read_catalog
 from taxostack_core.workers import run_units
@@ -126,7 +125,7 @@ def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
     spread = taxostack.fit(small[0], tmp_path / "spread", config=settings, cluster=cluster)
     expected = taxostack.fit(small[0], tmp_path / "local", config=settings).predict(small[1])
     assert killed
-    monkeypatch.setattr(predictor_module, "PHOTOS_PER_SHARD", 20)
+    monkeypatch.setattr("pipelines.prediction.shards.PHOTOS_PER_SHARD", 20)
     shards = list(spread.stream(read_catalog(small[1]), Request(), {}, cluster))
     assert len(shards) > 1
     pd.testing.assert_frame_equal(pd.concat(shards, ignore_index=True), expected, atol=0.02)

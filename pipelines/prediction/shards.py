@@ -1,0 +1,56 @@
+"""Prediction in shards on a Ray cluster. Workers read the model and photos from shared storage."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.prediction.batches import split
+from pipelines.prediction.predictor import Answered, Outside, Predictor, Request
+from taxostack_core import ragged
+from taxostack_core.catalog import Catalog
+from taxostack_core.config import Device
+from taxostack_core.storage import digest
+from taxostack_core.workers import cluster_has_gpus, run_units
+
+PHOTOS_PER_SHARD = 4_096
+
+
+@dataclass(frozen=True)
+class _Model:
+    """`version` keeps a worker from using a model that has since been refitted."""
+
+    path: Path
+    version: str
+    device: Device
+
+
+@lru_cache(1)
+def _loaded(model: _Model) -> Predictor:
+    return Predictor(model.path, model.device)
+
+
+def _answer(shard: tuple[_Model, Catalog, Request, Outside]) -> list[Answered]:
+    model, catalog, request, outside = shard
+    return list(_loaded(model).answer(catalog, request, outside))
+
+
+def answer_on_cluster(
+    predictor: Predictor, catalog: Catalog, request: Request, outside: Outside, cluster: str
+) -> Iterator[Answered]:
+    model = _Model(predictor.folder.path, digest(predictor.card), predictor.device)
+
+    def shard(items: np.ndarray) -> tuple[_Model, Catalog, Request, Outside]:
+        rows = ragged.select(catalog.offsets, items)[1]
+        return (
+            model,
+            catalog.take(items),
+            request,
+            {name: top[rows] for name, top in outside.items()},
+        )
+
+    shards = map(shard, split(catalog, PHOTOS_PER_SHARD))
+    for answered in run_units(_answer, shards, cluster, ["any"] * cluster_has_gpus(cluster)):
+        yield from answered
