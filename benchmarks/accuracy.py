@@ -26,13 +26,17 @@ PROBES = {
     "fashion": (MOBILENET, 64),
     "luma": (CONVNEXT, 224),
 }
-# AutoGluon trains ConvNeXt on 4 photos a second, so it is tried where that covers an epoch.
-AUTOGLUON_TRIES_CONVNEXT = {"grocery-600", "luma-60"}
+# AutoGluon trains ConvNeXt on 4 photos a second, so it is tried on the smallest set.
+AUTOGLUON_TRIES_CONVNEXT = {"luma-60"}
 LAYERS = ("average", "blend", "level2", "level3")
 
 
 def percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
+
+
+def has_peers(case: Case) -> bool:
+    return case.data.name in PROBES and case.seconds == LIMITS[case.data.name][0]
 
 
 def best_peer(python: Path, case: Case) -> dict[str, Any]:
@@ -55,13 +59,14 @@ def headline(case: Case, python: Path | None) -> dict[str, Any]:
             percent(e["accuracy"]) for e in fit["expected"]
         ),
     }
-    if case.data.name in PROBES and python:
+    if not has_peers(case):
+        return row
+    if python:
         peer = best_peer(python, case)
         row["AutoGluon"] = f"{percent(peer['accuracy'])} in {peer['seconds']:.0f} s"
         row["Errors against AutoGluon's"] = f"{(1 - test['accuracy']) / (1 - peer['accuracy']):.2f}"
-    if case.data.name in PROBES and case.seconds == LIMITS[case.data.name][0]:
-        probe = case.probe(*PROBES[case.data.name])
-        row["Linear probe"] = f"{percent(probe['accuracy'])} in {probe['seconds']:.0f} s"
+    probe = case.probe(*PROBES[case.data.name])
+    row["Linear probe"] = f"{percent(probe['accuracy'])} in {probe['seconds']:.0f} s"
     return row
 
 
@@ -102,7 +107,7 @@ def plot(cases: list[Case], python: Path | None, path: Path) -> None:
         own = [case for case in cases if case.data.name == name]
         series = {
             "taxostack": [case.fit() | {"accuracy": case.test()["accuracy"]} for case in own],
-            "AutoGluon": [best_peer(python, case) for case in own if python],
+            "AutoGluon": [best_peer(python, case) for case in own[:1] if python],
             "Linear probe": [own[0].probe(*PROBES[name])],
         }
         for (label, results), marker in zip(series.items(), "os^", strict=True):

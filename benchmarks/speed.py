@@ -107,7 +107,9 @@ def measurements(data: Path, python: Path | None) -> dict[str, Any]:
             return peer(model, 256)
 
         plan |= {
-            f"autogluon {MOBILENET}": lambda: autogluon(python, data, 600, MOBILENET),
+            f"autogluon {MOBILENET}": lambda: peer(
+                autogluon(python, data, 600, MOBILENET)["model"], 1000
+            ),
             f"autogluon {RESNET}": resnet,
             "autogluon start-up": lambda: peer(autogluon(python, data, 600, MOBILENET)["model"], 1),
         }

@@ -26,7 +26,8 @@ def pick_device(wanted: Device = "auto") -> torch.device:
         raise UserError(f"torch finds no {name} device on this machine.")
     if name == "cpu":
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
-    return torch.device(name)
+    # The current GPU is a setting of each thread, so loader threads need its number.
+    return torch.device(name, torch.cuda.current_device() if name == "cuda" else None)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -140,7 +140,7 @@ class Config(RunSettings):
 class EmbedConfig(RunSettings):
     backbone: str | None = None
     batch_size: Annotated[int, Field(ge=4)] = 32
-    max_epochs: Count = 10
+    max_epochs: Count | None = None
     backbone_learning_rate: Annotated[float, Field(gt=0)] = 5e-5
     head_learning_rate: Annotated[float, Field(gt=0)] = 5e-3
 

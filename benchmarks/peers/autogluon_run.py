@@ -53,6 +53,9 @@ def predict(model: str, manifest: str) -> dict[str, float]:
     table = pd.read_csv(manifest)
     photos = table[["image"]].drop_duplicates()
     predictor = MultiModalPredictor.load(model, verbosity=0)
+    # Its default batch of 128 does not fit a CPU's cache. It has no public setting after a fit.
+    settings = predictor._learner._config.env
+    settings.per_gpu_batch_size, settings.inference_batch_size_ratio = 8, 1
     start = time.perf_counter()
     scores = predictor.predict_proba(photos).set_index(photos.image)
     rate = len(photos) / (time.perf_counter() - start)

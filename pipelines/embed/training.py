@@ -43,6 +43,7 @@ CLIP_LARGE = "vit_large_patch14_clip_224.laion2b"
 FROZEN = 2 / 3
 STARTING_SAMPLE = 1_500
 FINAL_SAMPLE = 50_000
+LEAST_PHOTOS_SEEN = 8_000
 # Under a time limit, photos are left out so that a forward pass over all takes at most this.
 SHARE_FOR_ONE_PASS = 0.3
 CLOSING_SECONDS = 14
@@ -182,7 +183,7 @@ class _Job:
         settings = LoopSettings(
             "ArcFace",
             config.batch_size,
-            config.max_epochs,
+            config.max_epochs or int(np.clip(round(LEAST_PHOTOS_SEEN / len(labels)), 2, 10)),
             config.seed,
             first_stage=int(self.device.type != "cpu" or bool(self.body.split)),
             largest_piece=largest_piece(self.device, self.spec.size),
