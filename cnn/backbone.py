@@ -37,6 +37,18 @@ def input_size(spec: Backbone) -> int:
     return max(spec.size, smallest)
 
 
+def _cached_weights(spec: Backbone) -> str | None:
+    repository = pretrained_settings(spec.name).hf_hub_id
+    path = repository and try_to_load_from_cache(repository, "model.safetensors")
+    return path if isinstance(path, str) else None
+
+
+def fetch_weights(spec: Backbone) -> None:
+    """So that a failed download stops a fit at its start, not hours in."""
+    if spec.pretrained and not _cached_weights(spec):
+        _create(spec)
+
+
 def _create(spec: Backbone) -> Any:
     settings = pretrained_settings(spec.name)
     options: dict[str, Any] = {"num_classes": 0}
@@ -45,15 +57,14 @@ def _create(spec: Backbone) -> Any:
     if not spec.pretrained:
         return timm.create_model(spec.name, **options)
     # Cached weights are used without asking the hub.
-    cached = settings.hf_hub_id and try_to_load_from_cache(settings.hf_hub_id, "model.safetensors")
-    if isinstance(cached, str):
+    if cached := _cached_weights(spec):
         options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
     try:
         return timm.create_model(spec.name, pretrained=True, **options)
     except Exception as error:  # The hub client, its HTTP library and timm each raise their own.
         raise UserError(
-            f"Cannot get the pretrained weights of '{spec.name}': {str(error).splitlines()[0]} "
-            "Check the connection to huggingface.co, or choose others with --backbone."
+            f"Cannot get the pretrained weights of '{spec.name}' from huggingface.co; --backbone "
+            f"chooses others. {str(error).splitlines()[0]}"
         ) from error
 
 

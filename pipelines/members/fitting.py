@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cnn import ranks
-from cnn.backbone import pretrained_settings
+from cnn.backbone import fetch_weights, pretrained_settings
 from cnn.devices import pick_device
 from features.recall import LOOKS
 from pipelines.card import Members
@@ -115,6 +115,8 @@ class Level1Fit:
             )
         if config.embedding and not plan.trunks:
             raise UserError("The embedding member needs a trunk.")
+        for spec in (*plan.trunks, *plan.networks):
+            fetch_weights(spec)
         say(describe(plan, config.time_limit))
         needed = sum(
             s

@@ -108,7 +108,7 @@ def test_a_failed_download_is_an_error(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(timm, "create_model", offline)
-    with pytest.raises(UserError, match=r"pretrained weights of 'resnet101.a1_in1k': no route"):
+    with pytest.raises(UserError, match=r"pretrained weights of 'resnet101.a1_in1k'.* no route"):
         Body(Backbone(name="resnet101.a1_in1k"))
 
 

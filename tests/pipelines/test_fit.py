@@ -200,6 +200,16 @@ print(len(model.predict({str(small[1])!r})) > 0, "torch" in sys.modules, "lightg
     assert {file.name for file in tmp_path.iterdir()} == {"script.py", "run"}
 
 
+def test_missing_weights_stop_a_fit_before_any_training(small, tmp_path):
+    networks = [
+        {"name": "test_resnet", "size": 32, "pretrained": False},
+        {"name": "test_convnext", "size": 32, "from_head": False},
+    ]
+    with pytest.raises(taxostack.UserError, match="pretrained weights of 'test_convnext'"):
+        taxostack.fit(small[0], tmp_path, config=QUICK, networks=networks)
+    assert not {"trunk", "network"} & kinds(units(tmp_path))
+
+
 class TimedRunner:
     """Seconds a 224-pixel photo on an imagined machine."""
 
