@@ -92,6 +92,10 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
     network = Headed(job.spec, job.spec.frozen, job.class_count)
     if job.head:
         network.set_head(job.head)
+    else:
+        # Starting at the class frequencies saves the first steps, of which there may be few.
+        counts = np.bincount(job.lessons.targets[0][:, 0], minlength=job.class_count)
+        network.head.bias.data = torch.tensor(np.log(counts + 0.5), dtype=torch.float32)
     rate = job.training.learning_rate or default_learning_rate(network, job.spec)
     task = Classification(network, rate, job.training.label_smoothing)
     task.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

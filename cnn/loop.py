@@ -24,7 +24,7 @@ from taxostack_core.storage import write_file
 # Long epochs are validated and saved in rounds of at least this many examples.
 SHORTEST_ROUND = 10_000
 ROUNDS_PER_EPOCH = 10
-WARM_UP_STEPS = 20
+WARM_UP_STEPS, WARM_UP_SHARE = 20, 0.15
 ANNEALED_SHARE = 0.5
 CHECKPOINT_EVERY_SECONDS = 10.0
 # Compiling takes about a minute, so it pays only on a GPU, and only over long epochs.
@@ -157,7 +157,8 @@ class Trainer:
             if done >= 1:
                 break
             self.steps += 1
-            factor = min(self.steps / WARM_UP_STEPS, 1, (1 - done) / ANNEALED_SHARE)
+            warmth = max(self.steps / WARM_UP_STEPS, done / WARM_UP_SHARE)
+            factor = min(warmth, 1, (1 - done) / ANNEALED_SHARE)
             for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
                 group["lr"] = rate * factor
             losses.append(self.gradients.accumulate(batch, self.schedule.stage, batches.shape[1]))
