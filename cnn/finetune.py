@@ -69,7 +69,8 @@ def default_learning_rate(network: Headed, spec: Network) -> float:
         return 2e-3
     if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
         # Small photos are far from what the network was trained on, so it has further to move.
-        return 1.5e-3 if spec.size <= 112 else 3e-4
+        # A fitted head would not survive steps of that size.
+        return 1.5e-3 if spec.size <= 112 and not spec.from_head else 3e-4
     return 5e-5
 
 
