@@ -36,9 +36,6 @@ Curve = list[dict[str, float]]
 class Task(nn.Module):
     """`forward(inputs, *targets)` gives the mean loss of a batch."""
 
-    # False where the loss reads tensors back from the device, which a CUDA graph cannot do.
-    can_replay = True
-
     def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
@@ -91,9 +88,7 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
         compiled = self.device.type == "cuda" and len(lessons) >= COMPILE_FROM_EXAMPLES
-        self.gradients = Gradients(
-            task, self.device, settings.largest_piece, compiled, task.can_replay
-        )
+        self.gradients = Gradients(task, self.device, settings.largest_piece, compiled)
         self.schedule = StagedSchedule(settings.patience, settings.first_stage)
         self.rounds_per_epoch = int(np.clip(len(lessons) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
         self.curve: Curve = []

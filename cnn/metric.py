@@ -50,8 +50,6 @@ class ArcFace(Task):
     It starts as the main axes of `sample`, with each class's weight at that class's mean.
     """
 
-    can_replay = False
-
     def __init__(
         self,
         sample: np.ndarray,
@@ -112,8 +110,6 @@ class ArcFace(Task):
 
 class Distillation(Task):
     """A linear student that copies the distances and angles among the teacher's unit vectors."""
-
-    can_replay = False
 
     def __init__(self, start: Affine) -> None:
         super().__init__()

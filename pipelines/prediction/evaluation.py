@@ -42,7 +42,7 @@ def evaluate(
         )
     if strangers := catalog.taxonomy.labels[known:]:
         say(
-            f"{len(strangers):,} classes are not the model's, and count as errors: "
+            f"Classes that the model lacks count as errors ({len(strangers):,}): "
             f"{', '.join(strangers[:3])}"
         )
     tops, frames, skipped, hashes = [], [], [], []

@@ -14,7 +14,7 @@ COLOURS = ("#1f62b0", "#d9822b")
 
 def _axes(x_label: str, y_label: str, percent: bool = True) -> Axes:
     figure = Figure(figsize=(4.6, 3.2))
-    axes = figure.add_axes((0.17, 0.16, 0.78, 0.8), xlabel=x_label, ylabel=y_label)
+    axes = figure.add_axes((0.2, 0.16, 0.75, 0.8), xlabel=x_label, ylabel=y_label)
     axes.set_prop_cycle(color=COLOURS)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

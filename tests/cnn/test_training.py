@@ -116,8 +116,8 @@ class Cramped(nn.Module):
 def test_running_out_of_memory_accumulates_the_same_gradient(device):
     roomy, cramped = Cramped(99).to(device), Cramped(7).to(device)
     plain, pieces = (
-        Gradients(roomy, device, 4096, False, False),
-        Gradients(cramped, device, 4096, False, True),
+        Gradients(roomy, device, 4096),
+        Gradients(cramped, device, 4096),
     )
     for _ in range(3):
         batch = [torch.randn(50, 3, device=device)]
