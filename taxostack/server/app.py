@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi_offline import FastAPIOffline
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from threadpoolctl import threadpool_limits
 
 from pipelines.prediction.predictor import Predictor, Request
 from taxostack.server.answers import Answerer, Prediction, Upload
@@ -80,4 +81,6 @@ def serve(predictor: Predictor, host: str, port: int) -> None:
     # Checking the host name stops a web page from reaching a local server by DNS rebinding.
     app = create_app(predictor, LOOPBACK if host in (*LOOPBACK, "::1") else None)
     say(f"Serving on http://{host}:{port}")
-    uvicorn.run(app, host=host, port=port, log_level="warning")
+    # After a small product, BLAS's idle threads spin on the cores that the networks need.
+    with threadpool_limits(1, "blas"):
+        uvicorn.run(app, host=host, port=port, log_level="warning")

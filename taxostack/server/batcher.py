@@ -8,8 +8,9 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 LARGEST_BATCH = 64
-# While one batch waits on a slow member, others keep the cores busy.
-BATCHES_AT_ONCE = 3
+# While one batch waits on a slow member, a second keeps the cores busy. A batch has a fixed
+# cost, so the second starts only for a fair number of requests.
+BATCHES_AT_ONCE, WORTH_A_SECOND = 2, 6
 
 
 class Batcher(Generic[Job, Result]):
@@ -24,12 +25,15 @@ class Batcher(Generic[Job, Result]):
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self.waiting.append((job, future))
         self.workers = {worker for worker in self.workers if not worker.done()}
-        if len(self.workers) < BATCHES_AT_ONCE:
+        room = len(self.workers) < BATCHES_AT_ONCE and len(self.waiting) >= WORTH_A_SECOND
+        if room or not self.workers:
             self.workers.add(asyncio.create_task(self._drain()))
         return await asyncio.shield(future)
 
     async def _drain(self) -> None:
         while batch := self.waiting[:LARGEST_BATCH]:
+            if len(batch) < WORTH_A_SECOND and sum(not w.done() for w in self.workers) > 1:
+                return  # The other worker will take these, with those that come meanwhile.
             del self.waiting[:LARGEST_BATCH]
             try:
                 results = await asyncio.to_thread(self.work, [job for job, _ in batch])
