@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
+from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import InferenceSession
 
 from benchmarks.autogluon import MOBILENET, RESNET, SCRIPT, autogluon
 from benchmarks.cases import Case, predict
@@ -65,13 +67,18 @@ def student(case: Case) -> dict[str, Any]:
 
 
 def peak() -> dict[str, float]:
-    matrix = np.random.default_rng(0).random((3072, 3072), np.float32)
-    return {
-        "gflops": 2
-        * 3072**3
-        / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=4))
-        / 1e9
-    }
+    """Through ONNX Runtime, whose matrix product is quicker than numpy's."""
+    side = 2048
+    matrix = np.random.default_rng(0).random((side, side), np.float32)
+    left, result = (helper.make_tensor_value_info(n, TensorProto.FLOAT, matrix.shape) for n in "ac")
+    product = helper.make_node("MatMul", ["a", "b"], ["c"])
+    graph = helper.make_graph(
+        [product], "peak", [left], [result], [numpy_helper.from_array(matrix, "b")]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    session = InferenceSession(model.SerializeToString())
+    seconds = min(timeit.repeat(lambda: session.run(None, {"a": matrix}), number=1, repeat=20))
+    return {"gflops": 2 * side**3 / seconds / 1e9}
 
 
 def measurements(data: Path, python: Path | None) -> dict[str, Any]:
