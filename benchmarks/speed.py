@@ -72,9 +72,8 @@ def peak() -> dict[str, float]:
     matrix = np.random.default_rng(0).random((side, side), np.float32)
     left, result = (helper.make_tensor_value_info(n, TensorProto.FLOAT, matrix.shape) for n in "ac")
     product = helper.make_node("MatMul", ["a", "b"], ["c"])
-    graph = helper.make_graph(
-        [product], "peak", [left], [result], [numpy_helper.from_array(matrix, "b")]
-    )
+    right = numpy_helper.from_array(matrix, "b")
+    graph = helper.make_graph([product], "peak", [left], [result], [right])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
     session = InferenceSession(model.SerializeToString())
     seconds = min(timeit.repeat(lambda: session.run(None, {"a": matrix}), number=1, repeat=20))
