@@ -82,15 +82,11 @@ def ablation(case: Case) -> dict[str, Any]:
 
 
 def evidence(case: Case) -> dict[str, Any]:
-    def highest(fit: dict[str, Any]) -> str:
-        return ", ".join(
-            map(percent, [v for name, v in fit["layers"].items() if name in LAYERS][-1])
-        )
+    def level2(fit: dict[str, Any]) -> str:
+        return ", ".join(map(percent, fit["layers"]["level2"]))
 
-    row = {"Case": case.name, "All evidence": highest(case.fit())}
-    return row | {
-        f"No {kind}": highest(case.without(kind)) for kind in ("hashes", "neighbours", "frequency")
-    }
+    row = {"Case": case.name, "All evidence": level2(case.fit())}
+    return row | {f"No {kind}": level2(case.without(kind)) for kind in ("hashes", "neighbours")}
 
 
 def precision(case: Case) -> dict[str, Any]:

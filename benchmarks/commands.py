@@ -83,12 +83,10 @@ def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
 def growth(work: Path) -> dict[str, Any]:
     """Predicts on 10,000 thumbnails and on ten times as many."""
     folder, run = work / "photos/thumbnails", work / "runs/growth"
-    taxostack.fit(
-        write_photos(folder, 100, *SHAPES["thumbnails"]),
-        run,
-        preset="fast",
-        backbones=MOBILENET,
-        image_size=64,
+    (settings := work / "small.toml").write_text("image_size = 64")
+    options = ["--preset", "fast", "--backbone", MOBILENET, "--config", settings]
+    timed(
+        *TAXOSTACK, "fit", write_photos(folder, 100, *SHAPES["thumbnails"]), "--out", run, *options
     )
     return {
         str(count): timed(
@@ -108,6 +106,8 @@ def main(
     most_large: Annotated[int, typer.Option(help="10,000 large photos take 25 GB.")] = 10_000,
 ) -> None:
     """Each cell is CLI / Python seconds. The Python process has its imports behind it."""
+    # First, because a child's peak memory starts from that of this process.
+    print("Growth:", kept(work, "commands growth", lambda: growth(work)))
     columns = {
         f"{count:,} {kind}": kept(
             work, f"commands {kind} {count}", lambda k=kind, c=count: measure(work, k, c)
@@ -128,7 +128,6 @@ def main(
             ]
         )
     )
-    print("Growth:", kept(work, "commands growth", lambda: growth(work)))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def pick_device(wanted: Device = "auto") -> torch.device:
     if name == "cpu":
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
     # The current GPU is a setting of each thread, so loader threads need its number.
-    return torch.device(name, torch.cuda.current_device() if name == "cuda" else None)
+    return torch.device(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name)
 
 
 def has_bfloat16(device: torch.device) -> bool:

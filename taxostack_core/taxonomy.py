@@ -14,7 +14,8 @@ SEPARATOR = " > "
 
 def clean_label(text: str) -> str:
     """One spelling for labels that differ only in spacing or in how accents are stored."""
-    return re.sub(r"\s+>\s+", SEPARATOR, unicodedata.normalize("NFC", text).strip())
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip("\0")
+    return re.sub(r"\s+>\s+", SEPARATOR, text.strip())
 
 
 @dataclass(frozen=True)

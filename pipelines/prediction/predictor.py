@@ -112,8 +112,9 @@ class Predictor:
             self.decide(batch, request, {})
         for name in self.card.policy.exits:
             self.members.scores(name, batch, np.arange(1))
-        for owner in filter(None, (self.card, self.card.student)):
-            self._arrays(owner.held_out_part)
+        self._arrays(self.card.held_out_part)
+        if self.card.student:
+            self._arrays(self.card.student.held_out_part)
 
     def training_source(self) -> list[Path]:
         """The fit's DATA, if the model still lies in its run."""

@@ -71,9 +71,11 @@ def read_text(tmp_path, text, **columns):
         CLEAN.replace(",", ", "),
         CLEAN.replace("p/", "p\\"),
         CLEAN + CLEAN,
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
+        CLEAN.replace("NA", "NA\0"),
         CLEAN.replace("Café", unicodedata.normalize("NFD", "Café")),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_text_as_people_save_it(tmp_path, saved):
     assert contents(read_text(tmp_path, saved), tmp_path) == EXPECTED
