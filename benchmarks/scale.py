@@ -1,21 +1,27 @@
 """Levels 2 and 3 and prediction at Cdiscount's size, on simulated scores."""
 
 import json
+import resource
 import shutil
 import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import typer
 
 from benchmarks.measure import timed
-from benchmarks.simulation import record_level1, simulate
+from benchmarks.simulation import record_level1, shape_of, simulate
 from pipelines.evidence import member_answers, with_familiarity
 from pipelines.held_out import read_labelled, write_labelled
 from pipelines.prediction.predictor import Predictor
 from pipelines.prediction.rows import Decided, prediction_rows
+from pipelines.state import Level1
 from taxostack_core import ragged
 from taxostack_core.config import load_config
 from taxostack_core.output import write_table
@@ -27,36 +33,45 @@ ITEMS_AT_ONCE = 20_000
 
 
 def class_sizes(counts: Path | None) -> np.ndarray:
-    return (
-        pd.read_csv(counts, header=None)[1].to_numpy()
-        if counts
-        else 1 / np.arange(20, CLASSES + 20)
-    )
+    """Without the real counts, sizes that are about as uneven."""
+    if counts:
+        return pd.read_csv(counts, header=None)[1].to_numpy()
+    return np.random.default_rng(0).lognormal(0, 1.95, CLASSES)
 
 
-def prepare(
-    run: Path, items: int, counts: Path | None, stack_items: int, config: Path | None
-) -> None:
+def prepare(run: Path, items: int, counts: Path | None, config: Path | None) -> dict[str, float]:
+    """Returns the shape of all the items, labelled or not."""
     sizes, test_items = class_sizes(counts), round(items * FULL_TEST_SIZE / FULL_SIZE)
     window = max(round(50_000 * items / FULL_SIZE), 100)
     data = simulate(items + test_items, sizes, run_length=2 * window)
     is_test = np.isin(np.arange(items + test_items), ragged.sample(items + test_items, test_items))
-    settings = load_config(config, stack={"max_items": stack_items})
-    settings = settings.changed(evidence={"id_prior": True, "id_window": window})
-    shutil.rmtree(run, ignore_errors=True)
+    train, test = (data.take(np.flatnonzero(mask)) for mask in (~is_test, is_test))
+    shape = shape_of(data)
+    del data
+    settings = load_config(config, evidence={"id_prior": True, "id_window": window})
     with claim_run(run, create=True) as claimed:
-        record_level1(claimed, data.take(np.flatnonzero(~is_test)), len(sizes), settings)
-    test = data.take(np.flatnonzero(is_test))
+        # Units left by an earlier run would make this one look quick.
+        shutil.rmtree(claimed.units, ignore_errors=True)
+        record_level1(claimed, train, len(sizes), settings)
     write_labelled(run / "test", test.observed, test.labels)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return shape | {"peak_gib": peak}
+
+
+def sample_for_learners(run: Path, stack_items: int) -> None:
+    with claim_run(run) as claimed:
+        state = Level1.of(claimed)
+        state.plan.stack_items = stack_items
+        claimed.record("level1", state)
 
 
 def predict(run: Path) -> None:
     """The predictor's own steps, from the point where the networks have spoken."""
     keep_freed_memory()
     model, (observed, labels) = Predictor(run), read_labelled(run / "test")
-    right: dict[str, float] = {}
+    totals = Counter()
 
-    def frames():
+    def frames() -> Iterator[pd.DataFrame]:
         for items in ragged.chunks(len(labels), ITEMS_AT_ONCE):
             part = observed.take(items)
             recall, policy = model.memory.recall(part), model.card.policy
@@ -64,50 +79,52 @@ def predict(run: Path) -> None:
             layers["final"] = policy.decide(
                 {policy.layer: with_familiarity(layers[policy.layer], recall)}, False
             )
-            for name, top in layers.items():
-                right[name] = right.get(name, 0) + (top.best == labels[items]).sum() / len(labels)
-            right["confidence"] = right.get("confidence", 0) + float(
-                layers["final"].scores[:, 0].sum()
-            ) / len(labels)
+            totals.update({name: (top.best == labels[items]).sum() for name, top in layers.items()})
+            totals["confidence"] += float(layers["final"].scores[:, 0].sum())
             decided = Decided(layers["final"], np.zeros(len(items), bool))
             yield prediction_rows(pd.Index(part.id_numbers), decided, model.taxonomy, None, 1)
 
     write_table(run / "predictions.parquet", frames())
-    print(json.dumps({name: round(value, 4) for name, value in right.items()}))
+    print(json.dumps({name: round(total / len(labels), 5) for name, total in totals.items()}))
+
+
+def fit_and_predict(run: Path) -> dict[str, Any]:
+    """Each step is a process of its own, as from the command line."""
+    commands = {
+        "level2": ("pipelines.level2", run),
+        "level3": ("pipelines.level3", run),
+        "predict": ("benchmarks.scale", "--predict-only", "--run", run),
+    }
+    steps = {name: timed(sys.executable, "-m", *command) for name, command in commands.items()}
+    return steps | {
+        "seconds": sum(step["seconds"] for step in steps.values()),
+        "peak_gib": max(step["peak_gib"] for step in steps.values()),
+        "report_mb": (run / "report.html").stat().st_size / 1e6,
+    }
 
 
 def main(
-    items: int = FULL_SIZE,
-    counts: Annotated[Path | None, typer.Option(help="product_count_by_category_id.csv")] = None,
+    items: Annotated[int, typer.Option(min=1_000)] = FULL_SIZE,
+    counts: Annotated[
+        Path | None, typer.Option(exists=True, help="product_count_by_category_id.csv")
+    ] = None,
     stack_items: Annotated[
-        int, typer.Option(help="Vary this for a learning curve.")
-    ] = load_config().stack.max_items,
+        list[int] | None, typer.Option(help="Repeat this for a learning curve.")
+    ] = None,
     config: Path | None = None,
-    run: Path = Path("scale-run"),
+    run: Annotated[Path | None, typer.Option(help="Keep the run in this folder.")] = None,
     predict_only: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
+    """Prints a line of JSON for the simulation, and one for each fit."""
     if predict_only:
         return predict(run)
-    if run.exists():
-        with claim_run(run, create=True):  # Refuses a folder that is not a run.
-            pass
-    in_child(prepare, run, items, counts, stack_items, config)
-    steps = {
-        level: timed(sys.executable, "-m", f"pipelines.{level}", run)
-        for level in ("level2", "level3")
-    }
-    steps["predict"] = timed(
-        sys.executable, "-m", "benchmarks.scale", "--predict-only", "--run", run
-    )
-    total = {
-        "seconds": sum(s["seconds"] for s in steps.values()),
-        "peak_gib": max(s["peak_gib"] for s in steps.values()),
-    }
-    print(
-        json.dumps(
-            steps | {"total": total, "report_mb": (run / "report.html").stat().st_size / 1e6}
-        )
-    )
+    with TemporaryDirectory(prefix="scale-", dir=".") as folder:
+        run, started = run or Path(folder), time.perf_counter()
+        shape = in_child(prepare, run, items, counts, config)
+        print(json.dumps({"simulated": shape | {"seconds": time.perf_counter() - started}}))
+        for sample in stack_items or [load_config(config).stack.max_items]:
+            sample_for_learners(run, sample)
+            print(json.dumps({"stack_items": sample} | fit_and_predict(run)), flush=True)
 
 
 if __name__ == "__main__":

@@ -17,12 +17,17 @@ from taxostack_core.photos import PhotoFiles
 from taxostack_core.run_store import Run
 from taxostack_core.scan import Pixels, Scan
 from taxostack_core.taxonomy import Taxonomy
-from taxostack_core.topk import TOP, TopK, softmax
+from taxostack_core.topk import TOP, TopK, pair_keys, softmax, split_keys
 
 PHOTO_COUNT_SHARES = (0.618, 0.16, 0.077, 0.145)
 REPEAT_SHARE, CONFLICT_SHARE = 0.37, 0.015
 IN_RUN_SHARE = 0.5
-RIVALS = 7
+# Networks mostly confuse classes within a family of this many.
+FAMILY = 16
+# The share of items that look like any class at all.
+MISLEADING_SHARE = 0.06
+# Set so that one network gets about 75% of the items right, given Cdiscount's class sizes.
+SIGNAL = 2.05
 NETWORKS = ("outside first", "outside second")
 
 
@@ -35,8 +40,13 @@ class Simulated:
         return Simulated(self.observed.take(items), self.labels[items])
 
 
-def simulate(items: int, class_sizes: np.ndarray, run_length: int, seed: int = 0) -> Simulated:
-    """Half the items belong to one of the classes that their stretch of IDs favours."""
+def simulate(
+    items: int, class_sizes: np.ndarray, run_length: int, seed: int = 0, knows_sizes: bool = True
+) -> Simulated:
+    """Half the items belong to one of the classes that their stretch of IDs favours.
+
+    Trained networks favour large classes. Unless `knows_sizes`, these treat all alike, as heads do.
+    """
     random, class_count = np.random.default_rng(seed), len(class_sizes)
     shares = class_sizes / class_sizes.sum()
     favoured = random.choice(
@@ -52,16 +62,20 @@ def simulate(items: int, class_sizes: np.ndarray, run_length: int, seed: int = 0
     offsets = ragged.offsets_of(random.choice(4, items, p=PHOTO_COUNT_SHARES) + 1)
     owner = ragged.owners(offsets)
     original = _originals(labels[owner], random)
-    scores = {name: TopK.empty(len(owner)) for name in NETWORKS}
-    difficulty = random.normal(size=items).astype(np.float32)
-    for rows in ragged.chunks(len(owner), 500_000):
-        for name, top in _scores(
-            labels[owner[rows]], difficulty[owner[rows]], class_count, random
-        ).items():
+    is_misleading = random.random(items) < MISLEADING_SHARE
+    looks = np.where(is_misleading, random.choice(class_count, items, p=shares), labels)
+    clarity = SIGNAL * random.lognormal(0, 0.4, items).astype(np.float32)
+    # Each class has a bias that only many items reveal.
+    leaning = (knows_sizes * np.log(shares) + random.normal(0, 0.5, class_count)).astype(np.float32)
+    distinct, photo = np.unique(original, return_inverse=True)
+    scores = {name: TopK.empty(len(distinct)) for name in NETWORKS}
+    for rows in ragged.chunks(len(distinct), 20_000):
+        item = owner[distinct[rows]]
+        for name, top in _scores(looks[item], clarity[item], leaning, random).items():
             scores[name][rows] = top
-    hashes = random.integers(-(2**63), 2**63 - 1, len(owner))[original]
-    scores = {name: top[original] for name, top in scores.items()}
-    return Simulated(Observed(offsets, hashes, original, {}, scores, np.arange(items)), labels)
+    hashes = random.integers(-(2**63), 2**63 - 1, len(distinct))[photo]
+    scores = {name: top[photo] for name, top in scores.items()}
+    return Simulated(Observed(offsets, hashes, photo, {}, scores, np.arange(items)), labels)
 
 
 def _originals(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -72,7 +86,8 @@ def _originals(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     firsts = firsts[np.argsort(labels[firsts], kind="stable")]
     sizes = np.bincount(labels[firsts], minlength=labels.max() + 1)
     copies = np.flatnonzero(is_copy & (sizes[labels] > 0))
-    within = (random.random(len(copies)) * sizes[labels[copies]]).astype(int)
+    # A few photos account for many of the repeats.
+    within = (random.random(len(copies)) ** 3 * sizes[labels[copies]]).astype(int)
     original[copies] = firsts[ragged.offsets_of(sizes)[labels[copies]] + within]
     strays = copies[random.random(len(copies)) < CONFLICT_SHARE * len(firsts) / max(len(copies), 1)]
     original[strays] = random.choice(firsts, len(strays))
@@ -80,23 +95,33 @@ def _originals(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _scores(
-    labels: np.ndarray, difficulty: np.ndarray, class_count: int, random: np.random.Generator
+    looks: np.ndarray, clarity: np.ndarray, leaning: np.ndarray, random: np.random.Generator
 ) -> dict[str, TopK]:
-    """A photo resembles one class near its own, and the networks' errors partly agree."""
-    shape = len(labels), RIVALS + 1
-    own_place = random.integers(RIVALS + 1, size=len(labels))
-    classes = (labels[:, None] + np.arange(RIVALS + 1) - own_place[:, None]) % class_count
+    """Noisy evidence for the class that each photo looks like. The networks share most noise."""
+    shape = len(looks), FAMILY
+    classes = ((looks - looks % FAMILY)[:, None] + np.arange(FAMILY)) % len(leaning)
     shared = random.standard_normal(shape, np.float32)
-    shared[np.arange(len(labels)), own_place] += 3.1 + 1.5 * difficulty
+    shared[np.arange(len(looks)), looks % FAMILY] += clarity
     result = {}
     for name in NETWORKS:
-        top = TopK.from_dense(
-            softmax(1.6 * (shared + 0.6 * random.standard_normal(shape, np.float32))), TOP
-        )
-        result[name] = TopK(
-            np.take_along_axis(classes, top.classes, axis=1).astype(np.int32), top.scores
-        )
+        evidence = shared + 0.5 * random.standard_normal(shape, np.float32)
+        top = TopK.from_dense(softmax(leaning[classes] + 0.8 * clarity[:, None] * evidence), TOP)
+        named = np.take_along_axis(classes, top.classes, axis=1).astype(np.int32)
+        result[name] = TopK(named, top.scores)
     return result
+
+
+def shape_of(data: Simulated) -> dict[str, float]:
+    """What the simulation came to, measured as it would be on a real catalogue."""
+    observed = data.observed
+    number, distinct = pd.factorize(observed.hashes)
+    pairs = pd.unique(pair_keys(number, data.labels[ragged.owners(observed.offsets)]))
+    return {
+        "items": len(observed),
+        "photos": len(number),
+        "repeats": 1 - len(distinct) / len(number),
+        "conflicting_hashes": float((np.bincount(split_keys(pairs)[0]) > 1).mean()),
+    }
 
 
 def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -> Level1:

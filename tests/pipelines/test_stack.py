@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.simulation import record_level1, simulate
+from benchmarks.scale import class_sizes
+from benchmarks.simulation import record_level1, shape_of, simulate
+from pipelines.evidence import member_answers
 from pipelines.held_out import held_out_cases
 from pipelines.items import Items
 from pipelines.prediction.predictor import Predictor
@@ -35,24 +37,49 @@ def cases_of(folder, train):
     return held_out_cases(run, state, Items.load(run, state.items))
 
 
-def test_the_stack_beats_the_average_and_each_kind_of_evidence_adds(planted, tmp_path):
-    train, test = planted
+def test_the_simulation_has_the_shape_of_cdiscount():
+    data = simulate(50_000, class_sizes(None), run_length=700)
+    shape = shape_of(data)
+    assert shape["photos"] / shape["items"] == pytest.approx(1.75, abs=0.02)
+    assert shape["repeats"] == pytest.approx(0.37, abs=0.01)
+    assert shape["conflicting_hashes"] == pytest.approx(0.015, abs=0.002)
+    for answer in member_answers(data.observed).values():
+        assert (answer.best == data.labels).mean() == pytest.approx(0.75, abs=0.02)
 
-    def accuracy(**evidence):
-        run, config = Run(tmp_path), load_config(SETTINGS, evidence=evidence)
-        fit_stack(run, record_level1(run, train, CLASSES, config), Deadline())
-        model = Predictor(tmp_path)
-        observed = (
-            test.observed if config.evidence.id_prior else replace(test.observed, id_numbers=None)
-        )
-        layers = model.stack.layers(observed, model.memory.recall(observed))
-        return {name: (top.best == test.labels).mean() for name, top in layers.items()}
 
-    full, nothing = accuracy(), {"hashes": False, "id_prior": False, "frequency": False}
+def accuracies(folder, train, test, classes=CLASSES, **settings):
+    run, config = Run(folder), load_config(SETTINGS, **settings)
+    fit_stack(run, record_level1(run, train, classes, config), Deadline())
+    model = Predictor(folder)
+    observed = (
+        test.observed if config.evidence.id_prior else replace(test.observed, id_numbers=None)
+    )
+    layers = model.stack.layers(observed, model.memory.recall(observed))
+    return {name: (top.best == test.labels).mean() for name, top in layers.items()}
+
+
+def test_the_stack_beats_the_average_and_hashes_and_ids_each_add(planted, tmp_path):
+    full = accuracies(tmp_path, *planted)
     assert full["level3"] > full["level2"] > full["blend"] + 0.03
-    assert full["level3"] > accuracy(hashes=False)["level3"] + 0.01
-    assert full["level3"] > accuracy(id_prior=False)["level3"] + 0.003
-    assert accuracy(**nothing | {"frequency": True})["level3"] > accuracy(**nothing)["level3"]
+    for without in ("hashes", "id_prior"):
+        fewer = accuracies(tmp_path, *planted, evidence={without: False})
+        assert full["level3"] > fewer["level3"] + 0.01
+
+
+def test_class_frequency_counts_the_items_that_the_learners_do_not_sample(tmp_path):
+    data = simulate(24_000, class_sizes(None)[:480], run_length=150, knows_sizes=False)
+    parts = [data.take(items) for items in np.split(np.arange(24_000), [20_000])]
+    without, counted = (
+        accuracies(
+            tmp_path,
+            *parts,
+            classes=480,
+            stack={"max_items": 1_000},
+            evidence={"hashes": False, "id_prior": False, "frequency": frequency},
+        )["level3"]
+        for frequency in (False, True)
+    )
+    assert counted > without + 0.02
 
 
 def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkeypatch):
@@ -71,7 +98,9 @@ def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkey
     def features(cases, items):
         rows = items[cases.item][cases.candidates.owner]
         table = dict(zip(cases.columns, cases.problem.tables()[0][rows].T, strict=True))
-        own = {name: table[name] for name in table if "hash" in name or name == "mean"}
+        # Which constant columns are dropped depends on every fold.
+        shared = set(before.columns) & set(after.columns)
+        own = {name: table[name] for name in shared if "hash" in name or name == "mean"}
         return (
             own
             | {"classes": cases.candidates.classes[rows]}
