@@ -1,6 +1,7 @@
 """Times the feature table in taxostack and in pandas, and checks that they agree."""
 
 import timeit
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 import typer
 
-from benchmarks.scale import class_sizes
+from benchmarks.scale import FULL_SIZE, class_sizes
 from benchmarks.simulation import NETWORKS, Simulated, simulate
+from features.columns import Table
+from features.matches import SLOTS
 from features.memory import Memory
-from features.table import SLOTS, level2_columns, propose
+from pipelines.evidence import gather_in_chunks
 from taxostack_core import ragged
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.topk import TOP
@@ -20,16 +23,15 @@ from taxostack_core.workers import keep_freed_memory
 KEY = ["item", "code"]
 
 
-def with_taxostack(train: Simulated, new: Simulated, classes: int) -> dict[str, np.ndarray]:
-    observed = replace(train.observed, id_numbers=None)
-    memory = Memory.learn(
-        observed, train.labels, np.ones(len(train.labels), bool), classes, EvidenceSettings()
-    )
-    recall, scores = memory.recall(new.observed), new.observed.scores[NETWORKS[0]]
-    return level2_columns(propose([scores], recall, memory), scores, [scores], recall, memory)
+def with_taxostack(train: Simulated, new: Simulated, classes: int) -> list[Table]:
+    known = np.ones(len(train.labels), bool)
+    memory = Memory.learn(train.observed, train.labels, known, classes, EvidenceSettings())
+    recall = memory.recall(new.observed)
+    chunks = gather_in_chunks(new.observed, {NETWORKS[0]: 1}, "joint", recall, memory)
+    return [evidence.tables[0] for evidence in chunks]
 
 
-def with_pandas(train: Simulated, new: Simulated, classes: int) -> pd.DataFrame:
+def with_pandas(train: Simulated, new: Simulated, classes: int) -> list[Table]:
     offsets, scores = new.observed.offsets, new.observed.scores[NETWORKS[0]]
     photos = pd.DataFrame(
         {
@@ -105,26 +107,39 @@ def with_pandas(train: Simulated, new: Simulated, classes: int) -> pd.DataFrame:
             table = table.merge(
                 wide.add_prefix(f"raw_{source}_{kind}"), left_on="item", right_index=True
             )
-    return table
+    table = table.drop(columns=KEY)
+    return [Table(list(table), table.to_numpy(np.float32))]
 
 
-def main(items: int = 500_000) -> None:
+def both_ways(items: int) -> list[Callable[[], list[Table]]]:
     """Four fifths of the items are counted, and one fifth gets features, as in one fold."""
-    keep_freed_memory()
-    sizes = class_sizes(None)
-    data, is_new = simulate(items, sizes, run_length=1_000), np.arange(items) % 5 == 0
+    sizes, is_new = class_sizes(None), np.arange(items) % 5 == 0
+    data = simulate(items, sizes, run_length=1_000)
+    scores = {NETWORKS[0]: data.observed.scores[NETWORKS[0]]}
+    data = replace(data, observed=replace(data.observed, scores=scores, id_numbers=None))
     parts = [data.take(np.flatnonzero(mask)) for mask in (~is_new, is_new)]
-    builds = [partial(build, *parts, len(sizes)) for build in (with_taxostack, with_pandas)]
-    quick, slow = (min(timeit.repeat(build, number=1, repeat=3)) for build in builds)
-    ours, theirs = (build() for build in builds)
-    for name, values in ours.items():
+    return [partial(build, *parts, len(sizes)) for build in (with_taxostack, with_pandas)]
+
+
+def require_same_values(ours: list[Table], theirs: Table) -> None:
+    assert sorted(ours[0].names) == sorted(theirs.names)
+    for place, name in enumerate(ours[0].names):
+        values = np.concatenate([table.values[:, place] for table in ours])
+        same = np.isclose(values, theirs.values[:, theirs.names.index(name)], atol=1e-4)
         # Ranks of scores that differ in the last bit may swap.
-        assert np.isclose(values, theirs[name], atol=1e-4).mean() > (
-            0.9999 if name == "rank" else 1 - 1e-12
-        ), name
+        assert same.mean() > 0.9999 if name == "rank" else same.all(), name
+
+
+def main(items: int = FULL_SIZE // 10) -> None:
+    """Both sides end with the float32 matrix that a learner reads. Each is the best of five."""
+    keep_freed_memory()
+    builds = both_ways(items)
+    quick, slow = (min(timeit.repeat(build, number=1, repeat=5)) for build in builds)
+    ours, (theirs,) = (build() for build in builds)
+    require_same_values(ours, theirs)
     print(
-        f"{len(theirs):,} rows, {len(ours)} equal columns: taxostack {quick:.2f} s, pandas "
-        f"{slow:.2f} s, {slow / quick:.1f}x"
+        f"{len(theirs.values):,} rows, {len(theirs.names)} equal columns: taxostack "
+        f"{quick:.3f} s, pandas {slow:.3f} s, {slow / quick:.1f}x"
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from taxostack_core import ragged
-from taxostack_core.topk import TOP, TopK, pair_keys, split_keys
+from taxostack_core.topk import TOP, TopK, pair_keys
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,20 @@ class HashTable:
     def count(
         hashes: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None
     ) -> "HashTable":
-        distinct, number = np.unique(hashes, return_inverse=True)
-        pairs, pair = np.unique(pair_keys(number, classes), return_inverse=True)
-        counts = np.bincount(pair, weights, len(pairs)).astype(np.int32)
-        number, classes = split_keys(pairs)
-        order = ragged.descending(counts, number)
-        return HashTable(distinct[number], classes[order], counts[order])
+        order = _ascending(hashes)
+        hashes, classes = hashes.take(order), classes.take(order)
+        counts = np.ones(len(order), np.int32) if weights is None else weights.take(order)
+        offsets = np.append(ragged.run_starts(hashes), len(hashes))
+        number = ragged.owners(offsets)
+        # Both sorts below find their rows nearly in order, since few hashes have two classes.
+        pairs = pair_keys(number, classes)
+        order = np.argsort(pairs, kind="stable")
+        starts = ragged.run_starts(pairs.take(order))
+        counts = np.diff(ragged.offsets_of(counts.take(order)).take(np.append(starts, len(order))))
+        rows = order.take(starts)
+        order = ragged.descending(counts, number.take(rows))
+        rows = rows.take(order)
+        return HashTable(hashes.take(rows), classes.take(rows), counts.take(order).astype(np.int32))
 
     def merged(self, other: "HashTable") -> "HashTable":
         columns = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -35,14 +43,20 @@ class HashTable:
         """The commonest classes of each hash, with their counts as scores."""
         result = TopK.empty(len(hashes))
         # Searching in sorted order keeps a large table in the cache.
-        rows = np.argsort(hashes)
-        places = np.searchsorted(self.hashes, hashes[rows])
-        for rank in range(TOP):
-            inside = places < len(self.hashes)
-            rows, places = rows[inside], places[inside]
-            hit = self.hashes[places] == hashes[rows]
-            rows, places = rows[hit], places[hit]
-            result.classes[rows, rank] = self.classes[places]
-            result.scores[rows, rank] = self.counts[places]
-            places = places + 1
+        rows = _ascending(hashes)
+        places = np.searchsorted(self.hashes, hashes.take(rows))
+        for rank in range(TOP if len(self.hashes) else 0):
+            is_equal = self.hashes.take(places, mode="clip") == hashes.take(rows)
+            hits = np.flatnonzero(is_equal & (places < len(self.hashes)))
+            rows, places = rows.take(hits), places.take(hits)
+            result.classes[rows, rank] = self.classes.take(places)
+            result.scores[rows, rank] = self.counts.take(places)
+            places += 1
         return result
+
+
+def _ascending(hashes: np.ndarray) -> np.ndarray:
+    """argsort, but quicker: a plain sort carries the row numbers in the hashes' low bits."""
+    low = 2 ** len(hashes).bit_length() - 1
+    rough = np.sort(hashes & ~low | np.arange(len(hashes))) & low
+    return rough.take(np.argsort(hashes.take(rough), kind="stable"))

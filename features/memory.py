@@ -5,6 +5,7 @@ everything. One code path serves both, so an item's own label cannot reach its f
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from features.id_prior import IdPrior
 from features.neighbours import Bank
 from features.observed import Observed
 from features.recall import Recall
+from taxostack_core import ragged
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.storage import Arrays, nest
 from taxostack_core.topk import TopK
@@ -35,9 +37,9 @@ class Memory:
         settings: EvidenceSettings,
     ) -> "Memory":
         """Reads only the labels of the items marked `known`."""
-        sizes = np.diff(observed.offsets)
-        rows = np.repeat(known, sizes)
-        hashes, photo_labels = observed.hashes[rows], np.repeat(labels[known], sizes[known])
+        owner = ragged.owners(observed.offsets)
+        rows = np.flatnonzero(known.take(owner))
+        hashes, photo_labels = observed.hashes.take(rows), labels.take(owner.take(rows))
         counted = slice(None) if settings.hashes else slice(0)
         id_prior = IdPrior(np.zeros(0, np.int64), labels[:0])
         if observed.id_numbers is not None:
@@ -62,13 +64,13 @@ class Memory:
         )
 
     def recall(self, observed: Observed) -> Recall:
-        photos, inverse = np.unique(observed.photo, return_inverse=True)
-        neighbours: dict[str, TopK] = {
-            space: self.banks[space].look_up(vectors[photos])[inverse]
-            for space, vectors in observed.vectors.items()
-        }
+        neighbours: dict[str, TopK] = {}
+        for space, vectors in observed.vectors.items():
+            photos, inverse = np.unique(observed.photo, return_inverse=True)
+            neighbours[space] = self.banks[space].look_up(vectors[photos])[inverse]
         return Recall(observed.offsets, self.hash_table.look_up(observed.hashes), neighbours)
 
+    @cached_property
     def frequency(self) -> np.ndarray:
         """In doublings of the mean class's size, rounded.
 

@@ -5,11 +5,11 @@ so stackers that were fitted on one network can judge another.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from features.columns import Columns, Table
+from features.matches import SLOTS, Matches
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
@@ -17,10 +17,6 @@ from taxostack_core import ragged
 from taxostack_core.candidates import Candidates
 from taxostack_core.topk import TOP, TopK
 
-Columns = dict[str, np.ndarray]
-
-# The first photos get columns of their own. Totals, means and extremes cover all photos.
-SLOTS = 4
 NEIGHBOURS_PROPOSED = 3
 # More of these can only speak for a candidate. The constraint also stops the trees from
 # learning fold artefacts, which all point the other way.
@@ -37,62 +33,28 @@ def propose(members: Sequence[TopK], recall: Recall, memory: Memory) -> Candidat
     return Candidates.union(recall.offsets, proposals)
 
 
-@dataclass(frozen=True)
-class _Matches:
-    """The entries of per-photo scores that name a candidate."""
-
-    candidates: Candidates
-    offsets: np.ndarray
-    scores: TopK
-
-    @cached_property
-    def entries(self) -> tuple[np.ndarray, np.ndarray]:
-        """Their places in the flattened scores, and their candidates' rows."""
-        place = np.flatnonzero(self.scores.classes >= 0)
-        items = ragged.owners(self.offsets)[place // self.scores.classes.shape[1]]
-        row = self.candidates.rows_of(items, self.scores.classes.ravel()[place])
-        return (place, row) if (row >= 0).all() else (place[row >= 0], row[row >= 0])
-
-    def total(self, values: np.ndarray) -> np.ndarray:
-        place, row = self.entries
-        return np.bincount(row, values.ravel()[place], len(self.candidates)).astype(np.float32)
-
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        return self.total(values) / np.diff(self.offsets).astype(np.float32)[self.candidates.owner]
-
-    def largest(self) -> np.ndarray:
-        place, row = self.entries
-        result = np.zeros(len(self.candidates), np.float32)
-        np.maximum.at(result, row, self.scores.scores.ravel()[place])
-        return result
-
-    def by_slot(self, name: str) -> Columns:
-        """The candidate's rank (TOP if absent) and score in each of the first photos."""
-        place, row = self.entries
-        photo, rank = np.divmod(place, TOP)
-        slot = np.minimum(ragged.positions(self.offsets), SLOTS)[photo]
-        ranks = np.full((SLOTS + 1, len(self.candidates)), TOP, np.float32)
-        scores = np.zeros_like(ranks)
-        ranks[slot, row], scores[slot, row] = rank, self.scores.scores.ravel()[place]
-        return {
-            f"{name}_{kind}_photo{slot + 1}": values[slot]
-            for kind, values in (("rank", ranks), ("match", scores))
-            for slot in range(SLOTS)
-        }
+def raw_table(offsets: np.ndarray, sources: dict[str, TopK], frequency: np.ndarray) -> Table:
+    """For each item, 40 values a source: its first photos' classes, by frequency, and scores."""
+    photo = offsets[:-1, None] + np.arange(SLOTS)
+    # A slot without a photo reads a spare, empty row.
+    photo[photo >= offsets[1:, None]] = offsets[-1]
+    values = np.empty((len(photo), len(sources), 2, SLOTS, TOP), np.float32)
+    for number, scores in enumerate(sources.values()):
+        padded = TopK.concatenate([scores, TopK.empty(1)])
+        values[:, number, 0] = frequency.take(padded.classes).take(photo, axis=0)
+        values[:, number, 1] = padded.scores.take(photo, axis=0)
+    names = [
+        f"raw_{name}_{kind}{place}"
+        for name in sources
+        for kind in ("class", "value")
+        for place in range(SLOTS * TOP)
+    ]
+    return Table(names, values.reshape(len(photo), -1))
 
 
-def raw_values(offsets: np.ndarray, scores: TopK) -> tuple[np.ndarray, np.ndarray]:
-    """Classes and scores of the first photos, each items x 20. Level 1 and the hashes give 80."""
-    slot = ragged.positions(offsets)
-    first = slot < SLOTS
-    result = TopK.empty((len(offsets) - 1) * SLOTS)
-    result[(ragged.owners(offsets) * SLOTS + slot)[first]] = scores[first]
-    return result.classes.reshape(-1, SLOTS * TOP), result.scores.reshape(-1, SLOTS * TOP)
-
-
-def level2_columns(
+def level2_table(
     candidates: Candidates, source: TopK, members: Sequence[TopK], recall: Recall, memory: Memory
-) -> Columns:
+) -> Table:
     """The first column is the source's own probability for the candidate."""
     columns = _source_columns(candidates, recall.offsets, source, members)
     raw = {"net": source}
@@ -101,20 +63,15 @@ def level2_columns(
         raw["hash"] = recall.hashes
     if memory.settings.neighbours:
         columns |= _neighbour_columns(candidates, recall)
-    frequency = memory.frequency() * memory.settings.frequency
-    for name, scores in raw.items():
-        classes, values = raw_values(recall.offsets, scores)
-        for kind, block in (("class", frequency[classes]), ("value", values)):
-            rows = np.repeat(block.T, np.diff(candidates.offsets), axis=1)
-            columns |= {f"raw_{name}_{kind}{place}": row for place, row in enumerate(rows)}
-    return columns
+    of_items = raw_table(recall.offsets, raw, memory.frequency * memory.settings.frequency)
+    return of_items.spread_after(columns, candidates.owner)
 
 
 def prior_columns(candidates: Candidates, observed: Observed, memory: Memory) -> Columns:
     """Level 3's further inputs."""
     columns = {}
     if memory.settings.frequency:
-        columns["frequency"] = memory.frequency()[candidates.classes]
+        columns["frequency"] = memory.frequency[candidates.classes]
     if observed.id_numbers is not None:
         share = memory.id_prior.share(
             observed.id_numbers, candidates.owner, candidates.classes, memory.settings.id_window
@@ -131,13 +88,13 @@ def prior_columns(candidates: Candidates, observed: Observed, memory: Memory) ->
 def _source_columns(
     candidates: Candidates, offsets: np.ndarray, source: TopK, members: Sequence[TopK]
 ) -> Columns:
-    matches = _Matches(candidates, offsets, source)
+    matches = Matches(candidates, offsets, source)
     mean = matches.mean(source.scores)
     best = ragged.spread(np.maximum, mean, candidates.offsets)
     # The geometric mean, up to a constant; the floor stands in for classes outside the top five.
     log_mean = matches.mean(np.log1p(source.scores / 1e-3))
     opinions = [
-        mean if m is source else _Matches(candidates, offsets, m).mean(m.scores) for m in members
+        mean if m is source else Matches(candidates, offsets, m).mean(m.scores) for m in members
     ]
     return {
         "mean": mean,
@@ -148,7 +105,7 @@ def _source_columns(
         "log_mean": log_mean,
         "behind_log_mean": ragged.spread(np.maximum, log_mean, candidates.offsets) - log_mean,
         "first_choices": matches.mean(source.classes == source.classes[:, :1]),
-        "photos": np.diff(offsets)[candidates.owner],
+        "photos": matches.photos,
         "candidates": np.diff(candidates.offsets)[candidates.owner],
         "members_least": np.min(opinions, axis=0),
         "members_most": np.max(opinions, axis=0),
@@ -158,11 +115,11 @@ def _source_columns(
 
 def _hash_columns(candidates: Candidates, recall: Recall) -> Columns:
     counts = recall.hashes.scores
-    matches = _Matches(candidates, recall.offsets, recall.hashes)
+    matches = Matches(candidates, recall.offsets, recall.hashes)
     total = matches.total(counts)
     return {
         "hash_total": total,
-        "hash_share": matches.mean(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)),
+        "hash_share": matches.mean(counts / np.maximum(np.einsum("ij->i", counts), 1)[:, None]),
         "hash_photos": matches.total(counts > 0),
         "hash_against": ragged.spread(np.add, total, candidates.offsets) - total,
     } | matches.by_slot("hash")
@@ -171,7 +128,7 @@ def _hash_columns(candidates: Candidates, recall: Recall) -> Columns:
 def _neighbour_columns(candidates: Candidates, recall: Recall) -> Columns:
     columns = {}
     for space, near in recall.neighbours.items():
-        matches = _Matches(candidates, recall.offsets, near)
+        matches = Matches(candidates, recall.offsets, near)
         cosine = matches.largest()
         nearest = ragged.spread(np.maximum, cosine, candidates.offsets)
         by_rank = np.broadcast_to(1 / np.arange(1, near.scores.shape[1] + 1), near.scores.shape)

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from features.columns import Columns, Table
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
-from features.table import Columns, level2_columns, prior_columns, propose
+from features.table import level2_table, prior_columns, propose
 from stacking.blending import combine_routes, level2_summary
 from stacking.calibration import calibration_inputs
 from stacking.policy import Answer
+from taxostack_core import ragged
 from taxostack_core.candidates import Candidates
 from taxostack_core.config import Routes
 from taxostack_core.topk import TopK, mix
+from taxostack_core.workers import threads
+
+ITEMS_PER_CHUNK = 16_000
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Evidence:
     """`tables[0]` describes the members' blend. For the separate route, one a member follows."""
 
     candidates: Candidates
-    tables: list[Columns]
+    tables: list[Table]
     priors: Columns
 
 
@@ -40,8 +45,19 @@ def gather_evidence(
     members = [observed.scores[name] for name in members_in_use(weights, routes)]
     candidates = propose(members, recall, memory)
     sources = [blend(observed, weights), *(members if routes != "joint" else [])]
-    tables = [level2_columns(candidates, source, members, recall, memory) for source in sources]
+    tables = [level2_table(candidates, source, members, recall, memory) for source in sources]
     return Evidence(candidates, tables, prior_columns(candidates, observed, memory))
+
+
+def gather_in_chunks(
+    observed: Observed, weights: dict[str, float], routes: Routes, recall: Recall, memory: Memory
+) -> list[Evidence]:
+    """On every core. Chunks keep the intermediate arrays small."""
+
+    def gather(items: np.ndarray) -> Evidence:
+        return gather_evidence(observed.take(items), weights, routes, recall.take(items), memory)
+
+    return list(threads().map(gather, ragged.chunks(len(observed), ITEMS_PER_CHUNK)))
 
 
 def member_answers(observed: Observed) -> dict[str, TopK]:
@@ -50,20 +66,11 @@ def member_answers(observed: Observed) -> dict[str, TopK]:
     return answers | {"average": mix(list(observed.scores.values())).pooled(observed.offsets)}
 
 
-def level3_columns(
-    level2_scores: dict[str, np.ndarray], table: Columns, priors: Columns, candidates: Candidates
-) -> Columns:
-    return level2_summary(level2_scores, candidates.offsets) | priors | table
-
-
-def matrix(columns: Columns, names: list[str]) -> np.ndarray:
-    """Block by block, so that turning columns into rows happens in the cache."""
-    chosen = [columns[name] for name in names]
-    table = np.empty((len(chosen[0]), len(chosen)), np.float32)
-    for start in range(0, len(table), 2048):
-        block = slice(start, start + 2048)
-        table[block] = np.array([column[block] for column in chosen], np.float32).T
-    return table
+def level3_inputs(
+    level2_scores: dict[str, np.ndarray], priors: Columns, candidates: Candidates
+) -> Table:
+    """Level 2's own table goes beside these."""
+    return Table.of(level2_summary(level2_scores, candidates.offsets) | priors)
 
 
 def layer_answers(

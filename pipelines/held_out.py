@@ -1,17 +1,19 @@
 """Builds the stackers' training rows. A case is one item, held out in one view."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from features.columns import Columns, Table
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
-from features.table import RISING, Columns
-from features.target_rates import TargetRates, rate_keys
-from pipelines.evidence import blend, gather_evidence, matrix, member_answers
+from features.target_rates import TargetRates, cross_fitted_rates
+from pipelines.evidence import Evidence, blend, gather_in_chunks, member_answers
 from pipelines.items import Items
+from pipelines.problem import write_problem
 from pipelines.state import Level1, read_scores, read_vectors
 from stacking.blending import mixture_weights
 from stacking.cross_fit import Problem
@@ -24,7 +26,6 @@ from taxostack_core.run_store import Run
 from taxostack_core.storage import flatten, nest, read_arrays, read_json, write_arrays, write_json
 from taxostack_core.topk import TopK
 
-RATE_COLUMNS = ("class_rate", "pair_rate")
 WEIGHT_ITEMS = 20_000
 
 
@@ -68,18 +69,6 @@ class HeldOut:
         return np.append(self.fold, extra).astype(np.int8)[self.candidates.owner]
 
 
-def write_problem(
-    problem: Problem, tables: np.ndarray, names: list[str], target: np.ndarray, fold: np.ndarray
-) -> list[str]:
-    """Returns the columns kept. Most are constant when items have one photo and no repeats."""
-    varies = np.ptp(tables[0], axis=0) > 0
-    varies[0] = True
-    kept = [name for name, is_kept in zip(names, varies, strict=True) if is_kept]
-    rising = np.array([name.endswith(RISING) for name in kept])
-    problem.write(tables if varies.all() else tables.compress(varies, axis=2), target, fold, rising)
-    return kept
-
-
 def held_out_cases(run: Run, state: Level1, items: Items) -> HeldOut:
     config = state.config
     numbers = items.catalog.id_numbers() if config.evidence.id_prior else None
@@ -106,10 +95,7 @@ class _Builder:
         self.unscored = Observed(
             items.catalog.offsets, items.scan.hashes, items.scan.photo, {}, {}, numbers
         )
-        self.candidates: list[Candidates] = []
-        self.tables: list[np.ndarray] = []
-        self.priors: list[Columns] = []
-        self.names: list[str] = []
+        self.chunks: list[Evidence] = []
 
     def build(self, folder: Path) -> None:
         folds = self.items.folds
@@ -144,7 +130,7 @@ class _Builder:
             observed, guesses = read_labelled(self.run.units / self.state.pseudo.cases)
             self._add_rows(observed, weights, memory)
             labels = np.append(labels, guesses)
-        candidates = Candidates.concatenate(self.candidates)
+        candidates = Candidates.concatenate([chunk.candidates for chunk in self.chunks])
         fold = folds.assignment[0, item]
         held_out = HeldOut(
             item=item,
@@ -158,8 +144,8 @@ class _Builder:
             },
             candidates=candidates,
             priors={
-                name: np.concatenate([part[name] for part in self.priors])
-                for name in self.priors[0]
+                name: np.concatenate([chunk.priors[name] for chunk in self.chunks])
+                for name in self.chunks[0].priors
             },
             columns=[],
             weights={},
@@ -168,12 +154,10 @@ class _Builder:
             problem=Problem(folder),
         )
         row_folds = held_out.row_folds(bool(self.state.pseudo and self.state.pseudo.level == 2))
-        tables, target = np.concatenate(self.tables, axis=1), candidates.target(labels)
-        self.tables.clear()
-        rates = self._fill_rates(tables, candidates, target, row_folds)
+        columns, rates = self._write_rows(held_out, candidates.target(labels), row_folds)
         facts = {
             "answers": list(held_out.answers),
-            "columns": write_problem(held_out.problem, tables, self.names, target, row_folds),
+            "columns": columns,
             "weights": self._with_members_trained_once(weights),
             "memory_part": self.run.parts.put_arrays(flatten(memory)),
             "rates_part": self.run.parts.put_arrays(vars(rates)),
@@ -240,34 +224,24 @@ class _Builder:
 
     def _add_rows(self, observed: Observed, weights: dict[str, float], memory: Memory) -> Recall:
         recall = memory.recall(observed)
-        evidence = gather_evidence(
-            observed, weights, self.state.config.stack.routes, recall, memory
-        )
-        blank = dict.fromkeys(RATE_COLUMNS, np.zeros(len(evidence.candidates)))
-        self.names = self.names or [*evidence.tables[0], *RATE_COLUMNS]
-        self.candidates.append(evidence.candidates)
-        self.tables.append(
-            np.stack([matrix(table | blank, self.names) for table in evidence.tables])
-        )
-        self.priors.append(evidence.priors)
+        routes = self.state.config.stack.routes
+        self.chunks += gather_in_chunks(observed, weights, routes, recall, memory)
         return recall
 
-    @staticmethod
-    def _fill_rates(
-        tables: np.ndarray, candidates: Candidates, target: np.ndarray, fold: np.ndarray
-    ) -> TargetRates:
-        keys = [rate_keys(candidates, table[:, 0]) for table in tables]
+    def _write_rows(
+        self, held_out: HeldOut, target: np.ndarray, fold: np.ndarray
+    ) -> tuple[list[str], TargetRates]:
+        """The target rates come last, because each fold's need the rows of all the others."""
+        claimed = np.hstack([[t.values[:, 0] for t in chunk.tables] for chunk in self.chunks])
+        rate_tables, rates = cross_fitted_rates(held_out.candidates, claimed, target, fold)
+        starts = ragged.offsets_of([len(chunk.candidates) for chunk in self.chunks])
 
-        def learn(rows: np.ndarray) -> TargetRates:
-            return TargetRates.learn(keys[0][:, rows], target[rows], tables[0][rows, 0])
+        def chunks() -> Iterator[list[Table]]:
+            for chunk, rows in zip(self.chunks, map(slice, starts, starts[1:]), strict=True):
+                pairs = zip(chunk.tables, rate_tables, strict=True)
+                yield [table.beside(rate_table[rows]) for table, rate_table in pairs]
 
-        for number in np.unique(fold):
-            rates, rows = learn((fold != number) & (fold >= 0)), fold == number
-            for table, table_keys in zip(tables, keys, strict=True):
-                table[rows, -len(RATE_COLUMNS) :] = matrix(
-                    rates.columns(table_keys[:, rows]), list(RATE_COLUMNS)
-                )
-        return learn(fold >= 0)
+        return write_problem(held_out.problem, chunks, target, fold), rates
 
 
 def write_labelled(path: Path, observed: Observed, labels: np.ndarray) -> None:

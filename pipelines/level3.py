@@ -1,15 +1,18 @@
 """Level 3: a second layer of trees, which also sees class priors. It ends with the model."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from features.columns import Table
 from pipelines.card import LayerCard, ModelCard, StackCard
 from pipelines.command import RunFolder, run_command
-from pipelines.evidence import layer_answers, level3_columns, matrix
-from pipelines.held_out import HeldOut, write_problem
+from pipelines.evidence import layer_answers, level3_inputs
+from pipelines.held_out import HeldOut
 from pipelines.items import Items
 from pipelines.layer import fit_layer
+from pipelines.problem import write_problem
 from pipelines.publish import publish
 from pipelines.report.table import summary_table
 from pipelines.state import Level1, Level2
@@ -22,6 +25,7 @@ from taxostack_core.run_store import Run, claim_run
 from taxostack_core.storage import digest, read_json, write_json
 
 WEIGHT_ROWS = 100_000
+ROWS_PER_CHUNK = 50_000
 
 
 def level3(run: Run, state: Level1, below: Level2, items: Items, deadline: Deadline) -> ModelCard:
@@ -58,17 +62,18 @@ def level3(run: Run, state: Level1, below: Level2, items: Items, deadline: Deadl
 
 def _problem(run: Run, state: Level1, cases: HeldOut, lower: dict[str, np.ndarray]) -> Problem:
     def build(folder: Path) -> None:
-        tables = []
-        for number, table in enumerate(cases.problem.tables()):
-            scores = {name: values[number] for name, values in lower.items()}
-            below = dict(zip(cases.columns, table.T, strict=True))
-            columns = level3_columns(scores, below, cases.priors, cases.candidates)
-            tables.append(matrix(columns, list(columns)))
+        inputs = [
+            level3_inputs(dict(zip(lower, scores, strict=True)), cases.priors, cases.candidates)
+            for scores in zip(*lower.values(), strict=True)
+        ]
+
+        def chunks() -> Iterator[list[Table]]:
+            for rows in ragged.slices(len(cases.candidates), ROWS_PER_CHUNK):
+                pairs = zip(inputs, cases.problem.tables()[:, rows], strict=True)
+                yield [upper[rows].beside(Table(cases.columns, below)) for upper, below in pairs]
+
         fold = cases.row_folds(bool(state.pseudo and state.pseudo.level == 3))
-        stacked = np.stack(tables) if len(tables) > 1 else tables[0][None]
-        kept = write_problem(
-            Problem(folder), stacked, list(columns), cases.problem.rows()["target"], fold
-        )
+        kept = write_problem(Problem(folder), chunks, cases.problem.rows()["target"], fold)
         write_json(folder / "columns.json", kept)
 
     unit = run.unit("level3", cases.problem.folder.name, list(lower), state.config.seed)

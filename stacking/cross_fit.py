@@ -1,9 +1,11 @@
 """Fits a learner once for each fold and once on everything, each as a unit of the run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
 from stacking.learners import LEARNERS, Examples
 from taxostack_core.folds import NEVER_TRAINED_ON
@@ -22,9 +24,15 @@ class Problem:
     folder: Path
 
     def write(
-        self, tables: np.ndarray, target: np.ndarray, fold: np.ndarray, rising: np.ndarray
+        self, chunks: Iterable[np.ndarray], target: np.ndarray, fold: np.ndarray, rising: np.ndarray
     ) -> None:
-        np.save(self.folder / "tables.npy", tables)
+        """Each chunk is tables x some rows x columns."""
+        path, start = self.folder / "tables.npy", 0
+        for chunk in chunks:
+            shape = len(chunk), len(target), len(rising)
+            tables = open_memmap(path, "r+" if start else "w+", np.float32, shape)
+            tables[:, start : start + chunk.shape[1]] = chunk
+            start += chunk.shape[1]
         rows = {"target": target.astype(np.float32), "fold": fold, "rising": rising.astype(np.int8)}
         write_arrays(self.folder / "rows.safetensors", rows)
 

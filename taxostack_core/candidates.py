@@ -20,9 +20,13 @@ class Candidates:
     @staticmethod
     def union(photo_offsets: np.ndarray, proposals: Sequence[np.ndarray]) -> "Candidates":
         """`proposals` are arrays of classes with a row a photo. Labels play no part."""
-        proposed = np.hstack(proposals)
-        keys = np.sort(pair_keys(ragged.owners(photo_offsets)[:, None], proposed)[proposed >= 0])
-        items, classes = split_keys(keys[np.append(True, keys[1:] != keys[:-1])])
+        keys = []
+        for proposed in proposals:
+            place = np.flatnonzero(proposed >= 0)
+            owner = ragged.owners(photo_offsets * proposed.shape[1])
+            keys.append(pair_keys(owner.take(place), proposed.take(place)))
+        pairs = np.sort(np.concatenate(keys))
+        items, classes = split_keys(pairs.take(ragged.run_starts(pairs)))
         sizes = np.bincount(items, minlength=len(photo_offsets) - 1)
         return Candidates(ragged.offsets_of(sizes), classes)
 
@@ -43,10 +47,12 @@ class Candidates:
         return pair_keys(self.owner, self.classes)
 
     def rows_of(self, items: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """-1 where the class is not a candidate."""
-        keys = pair_keys(items, classes)
-        rows = np.minimum(np.searchsorted(self._keys, keys), len(self) - 1)
-        return np.where(self._keys[rows] == keys, rows, -1)
+        """The row past the last where the class is not a candidate."""
+        keys, rows = pair_keys(items, classes), self.offsets.take(items)
+        # A binary search from each item's first row takes a third of searchsorted's time.
+        for power in reversed(range(int(np.diff(self.offsets).max() - 1).bit_length())):
+            rows += 2**power * (self._keys.take(rows + (2**power - 1), mode="clip") < keys)
+        return np.where(self._keys.take(rows, mode="clip") == keys, rows, len(self))
 
     def target(self, labels: np.ndarray) -> np.ndarray:
         return self.classes == labels[self.owner]

@@ -21,9 +21,17 @@ def positions(offsets: np.ndarray) -> np.ndarray:
 
 def select(offsets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The offsets of the chosen groups, and their rows."""
-    sizes = offsets[groups + 1] - offsets[groups]
+    starts = offsets[groups]
+    sizes = offsets[groups + 1] - starts
     chosen = offsets_of(sizes)
-    return chosen, np.repeat(offsets[groups], sizes) + positions(chosen)
+    return chosen, np.repeat(starts - chosen[:-1], sizes) + np.arange(chosen[-1])
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """The first row of each run of equal values."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return np.flatnonzero(starts)
 
 
 def spread(reduce: np.ufunc, values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -48,6 +56,11 @@ def ranks(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def chunks(count: int, size: int) -> Iterator[np.ndarray]:
     for start in range(0, count, size):
         yield np.arange(start, min(start + size, count))
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Like `chunks`, for rows that are read without being copied."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def sample(count: int, limit: int, seed: int = 0) -> np.ndarray:

@@ -23,6 +23,9 @@ class TopK:
         return len(self.classes)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "TopK":
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:
+            # Several times as fast as indexing, on rows this short.
+            return TopK(self.classes.take(rows, axis=0), self.scores.take(rows, axis=0))
         return TopK(self.classes[rows], self.scores[rows])
 
     def __setitem__(self, rows: np.ndarray | slice, other: "TopK") -> None:
@@ -82,6 +85,8 @@ class TopK:
 
 def mix(parts: Sequence[TopK], weights: Sequence[float] | None = None) -> TopK:
     """The weighted mean, row by row."""
+    if len(parts) == 1:
+        return parts[0]
     shares = np.ones(len(parts)) if weights is None else np.array(weights)
     shares = shares / shares.sum()
     classes = np.hstack([part.classes for part in parts])

@@ -4,13 +4,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from features.columns import Table
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
-from features.table import Columns
 from features.target_rates import TargetRates, rate_keys
 from pipelines.card import LayerCard, StackCard
-from pipelines.evidence import blend, gather_evidence, layer_answers, level3_columns, matrix
+from pipelines.evidence import blend, gather_evidence, layer_answers, level3_inputs
 from stacking.learners import LEARNERS, Scorer
 from taxostack_core.model_folder import Parts
 from taxostack_core.topk import TopK
@@ -41,13 +41,12 @@ class StackRunner:
         evidence = gather_evidence(observed, card.weights, card.routes, recall, self.memory)
         candidates, lower, upper = evidence.candidates, [], []
         for table in evidence.tables:
-            table = table | self.rates.columns(rate_keys(candidates, table["mean"]))
+            table = table.beside(self.rates.table(rate_keys(candidates, table.values[:, 0])))
             scores = self._scores(card.level2, table)
             lower.append(np.mean(list(scores.values()), axis=0))
             if card.level3 and highest == "level3":
-                scores = self._scores(
-                    card.level3, level3_columns(scores, table, evidence.priors, candidates)
-                )
+                inputs = level3_inputs(scores, evidence.priors, candidates)
+                scores = self._scores(card.level3, inputs.beside(table))
                 upper.append(
                     sum(card.level3.weights[name] * values for name, values in scores.items())
                 )
@@ -56,6 +55,6 @@ class StackRunner:
                 answers |= layer_answers(layer, np.array(routed), candidates, card.routes)
         return answers
 
-    def _scores(self, layer: LayerCard, columns: Columns) -> dict[str, np.ndarray]:
-        table = matrix(columns, layer.columns)
-        return {name: self.scorer(name, part)(table) for name, part in layer.learner_part.items()}
+    def _scores(self, layer: LayerCard, table: Table) -> dict[str, np.ndarray]:
+        values = table.select(layer.columns)
+        return {name: self.scorer(name, part)(values) for name, part in layer.learner_part.items()}

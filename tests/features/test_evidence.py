@@ -3,14 +3,19 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from benchmarks.pandas_features import both_ways, require_same_values
 from features.hashes import HashTable
 from features.id_prior import IdPrior
 from features.memory import Memory
 from features.observed import Observed
-from features.table import level2_columns, propose, raw_values
+from features.table import level2_table, propose
 from features.target_rates import TargetRates
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.topk import TopK
+
+
+def by_name(table):
+    return dict(zip(table.names, table.values.T, strict=True))
 
 
 def test_hash_table_gives_the_five_commonest_classes():
@@ -43,7 +48,7 @@ def test_id_prior_counts_the_items_around_an_id():
 
 def test_target_rates_measure_surplus_over_the_claim():
     rates = TargetRates.learn(np.array([[1] * 20, [2] * 20]), np.ones(20), np.full(20, 0.2))
-    columns = rates.columns(np.array([[1, 9], [9, 2]]))
+    columns = by_name(rates.table(np.array([[1, 9], [9, 2]])))
     assert columns["class_rate"].tolist() == pytest.approx([0.4, 0])
     assert columns["pair_rate"].tolist() == pytest.approx([0, 0.4])
 
@@ -56,10 +61,26 @@ def test_a_sixth_photo_counts_and_the_first_four_give_eighty_raw_values():
     memory = Memory.learn(seen, np.array([3, 3], np.int32), np.ones(2, bool), 8, EvidenceSettings())
     recall = memory.recall(item)
     candidates = propose([scores], recall, memory)
-    columns = level2_columns(candidates, scores, [scores], recall, memory)
+    columns = by_name(level2_table(candidates, scores, [scores], recall, memory))
     assert candidates.classes.tolist() == [0, 3, 7]
     assert columns["mean"].tolist() == pytest.approx([0.75, 0, 0.15])
     assert columns["hash_total"].tolist() == [0, 2, 0]
     assert columns["net_rank_photo4"].tolist() == [0, 5, 5]
     assert sum(name.startswith("raw_") for name in columns) == 80
-    assert raw_values(item.offsets, scores)[0].tolist() == [[0, -1, -1, -1, -1] * 4]
+    raw = np.array([columns[f"raw_net_value{place}"] for place in range(20)]).T
+    assert raw == pytest.approx(np.tile([0.9, 0, 0, 0, 0], (3, 4)))
+
+
+def test_hashes_that_differ_only_in_their_last_bits_stay_apart():
+    hashes = np.array([3, 1, 2, 1, -1, -2, 3, 3]) + 2**62
+    table = HashTable.count(hashes, np.array([0, 1, 2, 1, 3, 4, 5, 5], np.int32))
+    found = table.look_up(hashes[:6])
+    assert found.best.tolist() == [5, 1, 2, 1, 3, 4]
+    assert found.scores[:, 0].tolist() == [2, 2, 1, 2, 1, 1]
+
+
+def test_the_table_equals_a_pandas_version_across_chunks(monkeypatch):
+    monkeypatch.setattr("pipelines.evidence.ITEMS_PER_CHUNK", 700)
+    ours, (theirs,) = (build() for build in both_ways(15_000))
+    assert len(ours) == 5
+    require_same_values(ours, theirs)

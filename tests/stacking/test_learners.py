@@ -30,7 +30,7 @@ def test_a_learner_corrects_the_layer_below_and_keeps_what_it_knew(name, tmp_pat
 def problem_with(tmp_path, target, fold):
     problem = Problem(tmp_path)
     table = np.column_stack([np.full(len(target), 0.5), np.arange(len(target)) % 2])
-    problem.write(table[None].astype(np.float32), np.array(target), np.array(fold), np.zeros(2))
+    problem.write([table[None]], np.array(target), np.array(fold), np.zeros(2))
     return problem
 
 

@@ -48,7 +48,7 @@ def test_candidates_are_exactly_the_union_over_all_photos(items):
         own = candidates.classes[candidates.owner == number]
         assert own.tolist() == sorted({code for photo in item for code in photo} - {-1})
         rows = candidates.rows_of(np.full(11, number), np.arange(11))
-        assert candidates.classes[rows[rows >= 0]].tolist() == own.tolist()
+        assert candidates.classes[rows[rows < len(candidates)]].tolist() == own.tolist()
 
 
 @pytest.mark.parametrize("known", [3, 500, 40_013])
