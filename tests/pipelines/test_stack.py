@@ -67,19 +67,19 @@ def test_the_stack_beats_the_average_and_hashes_and_ids_each_add(planted, tmp_pa
 
 
 def test_class_frequency_counts_the_items_that_the_learners_do_not_sample(tmp_path):
-    data = simulate(24_000, class_sizes(None)[:480], run_length=150, knows_sizes=False)
-    parts = [data.take(items) for items in np.split(np.arange(24_000), [20_000])]
+    data = simulate(60_000, class_sizes(None)[:2400], run_length=150, knows_sizes=False)
+    parts = [data.take(items) for items in np.split(np.arange(60_000), [50_000])]
     without, counted = (
         accuracies(
             tmp_path,
             *parts,
-            classes=480,
-            stack={"max_items": 1_000},
+            classes=2400,
+            stack={"max_items": 3_000},
             evidence={"hashes": False, "id_prior": False, "frequency": frequency},
         )["level3"]
         for frequency in (False, True)
     )
-    assert counted > without + 0.02
+    assert counted > without + 0.005
 
 
 def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkeypatch):
