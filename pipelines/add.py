@@ -9,16 +9,15 @@ from features.memory import Memory
 from features.observed import Observed
 from features.recall import LOOKS
 from pipelines.card import HeadCard, ModelCard
-from pipelines.prediction.batches import read_batches
+from pipelines.prediction.batches import read_batches, tracked
 from pipelines.prediction.predictor import Predictor
 from pipelines.thumbnails import Thumbnails, thumbnail
 from stacking.heads import ClassMeans, tempered
 from taxostack_core.errors import UserError
 from taxostack_core.model_folder import Parts
-from taxostack_core.progress import progress, say
+from taxostack_core.progress import say
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.run_store import claim_model
-from taxostack_core.scan import name_skipped
 from taxostack_core.storage import flatten
 
 
@@ -37,39 +36,33 @@ def add(path: str | Path, data: Data, columns: dict[str, Any] | None = None) -> 
         classes = len(catalog.taxonomy)
         means: dict[str, ClassMeans] = {}
         jpegs: dict[int, bytes] = {}
-        parts, labels, skipped = [], [], []
-        with progress("Adding", len(catalog)) as advance:
-            for batch in read_batches(catalog, card.members.side):
-                skipped += batch.skipped
-                advance(len(batch.given))
-                photo_labels = np.repeat(batch.catalog.labels, np.diff(batch.catalog.offsets))
-                is_new = (
-                    predictor.memory.hash_table.look_up(batch.hashes[batch.photo]).score_of(
-                        photo_labels
-                    )
-                    == 0
+        parts, labels = [], []
+        for batch in tracked("Adding", catalog, read_batches(catalog, card.members.side)):
+            photo_labels = np.repeat(batch.catalog.labels, np.diff(batch.catalog.offsets))
+            is_new = (
+                predictor.memory.hash_table.look_up(batch.hashes[batch.photo]).score_of(
+                    photo_labels
                 )
-                if not is_new.any():
-                    continue
-                photos = batch.photo[is_new]
-                for name in heads:
-                    features = predictor.members.features(name, batch, np.unique(photos))
-                    more = ClassMeans.of(
-                        features[np.unique(photos, return_inverse=True)[1]],
-                        photo_labels[is_new],
-                        classes,
-                    )
-                    means[name] = means[name].plus(more) if name in means else more
-                items = np.flatnonzero(np.logical_or.reduceat(is_new, batch.catalog.offsets[:-1]))
-                parts.append(
-                    predictor.members.observe(batch, items, [], predictor.memory.banks, {})
+                == 0
+            )
+            if not is_new.any():
+                continue
+            photos = batch.photo[is_new]
+            for name in heads:
+                features = predictor.members.features(name, batch, np.unique(photos))
+                more = ClassMeans.of(
+                    features[np.unique(photos, return_inverse=True)[1]],
+                    photo_labels[is_new],
+                    classes,
                 )
-                labels.append(batch.catalog.labels[items])
-                jpegs |= {
-                    key: thumbnail(pixels)
-                    for key, pixels in zip(batch.hashes, batch.pixels, strict=True)
-                }
-        name_skipped(skipped)
+                means[name] = means[name].plus(more) if name in means else more
+            items = np.flatnonzero(np.logical_or.reduceat(is_new, batch.catalog.offsets[:-1]))
+            parts.append(predictor.members.observe(batch, items, [], predictor.memory.banks, {}))
+            labels.append(batch.catalog.labels[items])
+            jpegs |= {
+                key: thumbnail(pixels)
+                for key, pixels in zip(batch.hashes, batch.pixels, strict=True)
+            }
         if not parts:
             return {"items": 0, "classes": 0}
         added = np.concatenate(labels)

@@ -13,15 +13,13 @@ import pyarrow.parquet as pq
 from pipelines.embed.card import EmbedCard
 from pipelines.embed.metrics import retrieval_metrics
 from pipelines.embed.search import faiss_nearest
-from pipelines.prediction.batches import Batch, read_batches
+from pipelines.prediction.batches import Batch, read_batches, tracked
 from pipelines.prediction.encoders import open_encoder
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder
-from taxostack_core.progress import progress
 from taxostack_core.readers import Data, read_new_catalog
-from taxostack_core.scan import name_skipped
 from taxostack_core.vectors import Affine, nearest, unit_length
 
 DISTILLED = "distilled"
@@ -55,13 +53,7 @@ class Embedder:
         }
 
     def _batches(self, catalog: Catalog) -> Iterator[Batch]:
-        skipped = []
-        with progress("Encoding", len(catalog)) as advance:
-            for batch in read_batches(catalog, self.card.side):
-                yield batch
-                skipped += batch.skipped
-                advance(len(batch.given))
-        name_skipped(skipped)
+        return tracked("Encoding", catalog, read_batches(catalog, self.card.side))
 
     def stream(self, catalog: Catalog) -> Iterator[pd.DataFrame]:
         for batch in self._batches(catalog):

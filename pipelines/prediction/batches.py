@@ -1,8 +1,9 @@
 """A catalogue as a stream of decoded batches. The next is read while the last is scored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.decode import decode
 from taxostack_core.errors import UnreadablePhoto
 from taxostack_core.photos import photo_hash
-from taxostack_core.scan import Scan
+from taxostack_core.progress import progress
+from taxostack_core.scan import Scan, name_skipped
 from taxostack_core.workers import in_order, threads
 
 PHOTOS_PER_BATCH = 256
@@ -35,6 +37,9 @@ class Batch:
     pixels: list[np.ndarray]
     skipped: list[dict[str, str]]
 
+    def __len__(self) -> int:
+        return len(self.given)
+
     @staticmethod
     def of_scan(scan: Scan) -> Iterator["Batch"]:
         """Batches from photos that are already decoded."""
@@ -55,6 +60,31 @@ class Batch:
                 pixels,
                 [],
             )
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A batch's rows of predictions, and its skipped photos."""
+
+    rows: pd.DataFrame
+    skipped: list[dict[str, str]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+Part = TypeVar("Part", Batch, Answered)
+
+
+def tracked(title: str, catalog: Catalog, parts: Iterable[Part]) -> Iterator[Part]:
+    """Shows the progress through a catalogue, and names its skipped photos at the end."""
+    skipped = []
+    with progress(title, len(catalog)) as advance:
+        for part in parts:
+            yield part
+            skipped += part.skipped
+            advance(len(part))
+    name_skipped(skipped)
 
 
 def split(catalog: Catalog, photos: int) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.card import Summary
-from pipelines.prediction.batches import read_batches
+from pipelines.prediction.batches import read_batches, tracked
 from pipelines.publish import estimate
 from pipelines.report.findings import Findings
 from pipelines.report.page import write_report
@@ -15,8 +15,7 @@ from stacking.precision import is_under
 from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
 from taxostack_core.output import require_harmless
-from taxostack_core.progress import progress, say
-from taxostack_core.scan import name_skipped
+from taxostack_core.progress import say
 from taxostack_core.topk import TopK
 
 if TYPE_CHECKING:
@@ -48,19 +47,17 @@ def evaluate(
     tops, frames, skipped, hashes = [], [], [], []
     right: dict[str, int] = {}
     kept = np.zeros(len(catalog.photos), bool)
-    with progress("Evaluating", len(catalog)) as advance:
-        for batch in read_batches(catalog, predictor.card.members.side):
-            decided = predictor.decide(batch, request, outside)
-            tops.append(decided.top)
-            frames.append(predictor.rows(batch, decided, request))
-            if len(batch.catalog) and not request.student:
-                for name, top in predictor.every_layer(batch, outside).items():
-                    right[name] = right.get(name, 0) + int((top.best == batch.catalog.labels).sum())
-            skipped += batch.skipped
-            hashes.append(batch.hashes[batch.photo])
-            kept[batch.rows] = True
-            advance(len(batch.given))
-    name_skipped(skipped)
+    batches = read_batches(catalog, predictor.card.members.side)
+    for batch in tracked("Evaluating", catalog, batches):
+        decided = predictor.decide(batch, request, outside)
+        tops.append(decided.top)
+        frames.append(predictor.rows(batch, decided, request))
+        if len(batch.catalog) and not request.student:
+            for name, top in predictor.every_layer(batch, outside).items():
+                right[name] = right.get(name, 0) + int((top.best == batch.catalog.labels).sum())
+        skipped += batch.skipped
+        hashes.append(batch.hashes[batch.photo])
+        kept[batch.rows] = True
     top, rows = TopK.concatenate(tops), pd.concat(frames, ignore_index=True)
     correct = top.best == catalog.labels
     layers = {name: count / len(catalog) for name, count in right.items()}

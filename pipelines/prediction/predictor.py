@@ -13,7 +13,7 @@ from features.memory import Memory
 from features.recall import LOOKS
 from pipelines.card import ModelCard
 from pipelines.evidence import member_answers, members_in_use, with_familiarity
-from pipelines.prediction.batches import Batch, read_batch, read_batches
+from pipelines.prediction.batches import Answered, Batch, read_batch, read_batches, tracked
 from pipelines.prediction.members import STUDENT, MemberRunner
 from pipelines.prediction.rows import Decided, prediction_rows
 from pipelines.prediction.stack import StackRunner
@@ -24,15 +24,12 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder
-from taxostack_core.progress import progress, say
+from taxostack_core.progress import say
 from taxostack_core.readers import Data, read_new_catalog
-from taxostack_core.scan import name_skipped
 from taxostack_core.storage import nest, read_json
 from taxostack_core.topk import TOP, TopK
 
 Outside = dict[str, TopK]
-# A batch's rows, and its skipped photos.
-Answered = tuple[pd.DataFrame, list[dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -148,17 +145,13 @@ class Predictor:
             from pipelines.prediction.shards import answer_on_cluster
 
             answered = answer_on_cluster(self, catalog, request, outside, cluster)
-        skipped: list[dict[str, str]] = []
-        with progress("Predicting", len(catalog)) as advance:
-            for rows, faults in answered:
-                skipped += faults
-                advance(len(rows))
-                yield rows
-        name_skipped(skipped)
+        for part in tracked("Predicting", catalog, answered):
+            yield part.rows
 
     def answer(self, catalog: Catalog, request: Request, outside: Outside) -> Iterator[Answered]:
         for batch in read_batches(catalog, self.card.members.side):
-            yield self.rows(batch, self.decide(batch, request, outside), request), batch.skipped
+            decided = self.decide(batch, request, outside)
+            yield Answered(self.rows(batch, decided, request), batch.skipped)
 
     def require_student(self, request: Request) -> None:
         if request.student and not self.card.student:

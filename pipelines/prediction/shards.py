@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.prediction.batches import split
-from pipelines.prediction.predictor import Answered, Outside, Predictor, Request
+from pipelines.prediction.batches import Answered, split
+from pipelines.prediction.predictor import Outside, Predictor, Request
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
