@@ -32,29 +32,32 @@ class Catalog:
     @staticmethod
     def build(
         source: str,
-        ids: list[str],
+        ids: list[str] | pd.Index,
         sizes: np.ndarray,
         photos: Photos,
-        labels: list[str] | None = None,
+        labels: list[str] | pd.Index | None = None,
         groups: np.ndarray | None = None,
         places: np.ndarray | None = None,
         place_unit: str | None = None,
     ) -> "Catalog":
         """An empty label means that the item has none."""
-        taxonomy = Taxonomy.of(sorted(set(labels or []) - {""}))
+        label, names = pd.Index(
+            [""] * len(ids) if labels is None else labels, dtype=str
+        ).factorize()
+        taxonomy = Taxonomy.of(sorted(set(names) - {""}))
         numbers = np.arange(len(ids))
         catalog = Catalog(
             source=source,
             ids=pd.Index(ids, dtype=str),
             offsets=ragged.offsets_of(sizes),
             photos=photos,
-            labels=taxonomy.codes(labels or [""] * len(ids)).astype(np.int32),
+            labels=taxonomy.codes(names).astype(np.int32)[label],
             taxonomy=taxonomy,
             groups=numbers if groups is None else groups,
             places=numbers if places is None else places,
             place_unit=place_unit,
         )
-        if not ids:
+        if not len(ids):
             raise UserError(f"{source} holds no items.")
         if sizes.max() > MAX_PHOTOS_PER_ITEM:
             raise UserError(
@@ -100,12 +103,15 @@ class Catalog:
         lines += [(item, "", "no photo is named") for item in self.ids[np.diff(self.offsets) == 0]]
         return sound, [dict(zip(("id", "file", "cause"), line, strict=True)) for line in lines]
 
+    def items_with(self, photos: np.ndarray) -> np.ndarray:
+        """The numbers of the items that have one of the photos marked."""
+        return np.flatnonzero(np.diff(ragged.offsets_of(photos)[self.offsets]))
+
     def with_photos(self, kept: np.ndarray) -> tuple["Catalog", np.ndarray]:
         """Only the photos marked `kept` and the items that still have one, with their numbers."""
         if kept.all() and np.diff(self.offsets).all():
             return self, np.arange(len(self))
-        offsets = ragged.offsets_of(kept)[self.offsets]
-        items = np.flatnonzero(np.diff(offsets))
+        offsets, items = ragged.offsets_of(kept)[self.offsets], self.items_with(kept)
         thinned = replace(self, offsets=offsets, photos=self.photos.take(np.flatnonzero(kept)))
         return thinned.take(items), items
 

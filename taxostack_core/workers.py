@@ -15,6 +15,8 @@ from taxostack_core.errors import UserError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+# Each costs about 100 MB, and this many outrun a disk.
+MOST_CHILDREN = 8
 
 
 @cache
@@ -63,6 +65,15 @@ def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None
     with ProcessPoolExecutor(1, env=env) as child:
         result: Result = child.submit(work, *args).result()
     return result
+
+
+def in_children(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """For work that holds the interpreter's lock. Results come in order."""
+    from loky import ProcessPoolExecutor
+
+    count = min(cores(), MOST_CHILDREN)
+    with ProcessPoolExecutor(count) as children:
+        yield from in_order(work, jobs, children, 2 * count)
 
 
 def apart_from_trees(work: Callable[..., Result], *args: Any) -> Result:

@@ -25,7 +25,8 @@ def read_text(path: Path) -> str:
 
 
 def delimited_rows(source: str, text: str, delimiter: str, strict: bool = True) -> Rows:
-    lines = io.StringIO(text, newline="")
+    # StringIO would take four bytes a character.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 0
     try:

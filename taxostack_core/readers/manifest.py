@@ -3,7 +3,8 @@
 import os
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from array import array
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.photos import PhotoFiles
 from taxostack_core.readers.table import read_table
 from taxostack_core.taxonomy import clean_label
+from taxostack_core.topk import pair_keys
 
 # A separator counts only after an extension, because file names contain commas too.
 BETWEEN_PHOTOS = re.compile(r"(?:(?<=\.\w{3})|(?<=\.\w{4}))\s*[,;|]\s*|\s*[\r\n]\s*")
@@ -22,15 +24,25 @@ ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 ROLES = ("id", "label", "group")
 
 
-@dataclass(slots=True)
-class _Item:
-    row: int
-    photos: dict[str, None] = field(default_factory=dict)
-    # The label and the group, each with the row that gave it.
-    given: dict[str, tuple[str, int]] = field(default_factory=dict)
+class _Shared:
+    """A value that an item's rows must agree on. Flat arrays, since items may be millions."""
 
-    def value(self, role: str) -> str:
-        return self.given.get(role, ("", 0))[0]
+    def __init__(self, role: str) -> None:
+        self.role, self.values, self.rows = role, list[str](), array("q")
+        self._clean = cache(clean_label)
+
+    def add(self, item: int, text: str, row: int) -> str | None:
+        """Returns the disagreement, if there is one."""
+        value = self._clean(text)
+        if item == len(self.values):
+            self.values.append(value)
+            self.rows.append(row)
+        elif not self.values[item]:
+            self.values[item], self.rows[item] = value, row
+        elif value and value != self.values[item]:
+            first = f"'{self.values[item]}' in row {self.rows[item]}"
+            return f"has the {self.role} '{value}' here and {first}"
+        return None
 
 
 def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -> Catalog:
@@ -43,7 +55,9 @@ def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -
         for role in (ROLES if labelled else ("id",))
         if (place := table.column(names[role] or role, required=bool(names[role]))) is not None
     }
-    items: dict[str, _Item] = {}
+    items: dict[str, int] = {}
+    shared = {role: _Shared(role) for role in places if role != "id"}
+    first_rows, owners, paths = array("q"), array("q"), []
     for number, cells in table.rows:
         where = f"{table.source}, row {number}"
         values = {role: cells[place] for role, place in places.items()}
@@ -57,27 +71,41 @@ def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -
         item_id = values.pop("id", filled[0] if filled else "")
         if not item_id:
             raise UserError(f"{where}: the {'id' if 'id' in places else 'image'} cell is empty.")
-        item = items.setdefault(item_id, _Item(number))
-        item.photos.update((path, None) for cell in filled for path in _paths(cell, base))
+        item = items.setdefault(item_id, len(items))
+        if item == len(first_rows):
+            first_rows.append(number)
+        for path in (path for cell in filled for path in _paths(cell, base)):
+            paths.append(path)
+            owners.append(item)
         for role, value in values.items():
-            if value := clean_label(value):
-                first, first_row = item.given.setdefault(role, (value, number))
-                if first != value:
-                    raise UserError(
-                        f"{where}: item '{item_id}' has the {role} '{value}' here "
-                        f"and '{first}' in row {first_row}."
-                    )
-    groups = pd.factorize(np.array([item.value("group") or None for item in items.values()]))[0]
+            if disagreement := shared[role].add(item, value, number):
+                raise UserError(f"{where}: item '{item_id}' {disagreement}.")
+    ids = pd.Index(list(items), dtype=str)
+    items.clear()
+    sizes, photos = _by_item(np.asarray(owners), PhotoFiles.whole(paths), len(ids))
     return Catalog.build(
         source=table.source,
-        ids=list(items),
-        sizes=np.array([len(item.photos) for item in items.values()], np.int64),
-        photos=PhotoFiles.whole([path for item in items.values() for path in item.photos]),
-        labels=[item.value("label") for item in items.values()],
-        groups=np.where(groups < 0, np.arange(len(items)), len(items) + groups),
-        places=np.array([item.row for item in items.values()]),
+        ids=ids,
+        sizes=sizes,
+        photos=photos,
+        labels=shared["label"].values if "label" in shared else None,
+        groups=_groups(shared["group"].values) if "group" in shared else None,
+        places=np.asarray(first_rows),
         place_unit="row",
     )
+
+
+def _by_item(owners: np.ndarray, photos: PhotoFiles, count: int) -> tuple[np.ndarray, PhotoFiles]:
+    """How many photos each item has, and those photos. A file counts once for an item."""
+    rows = np.sort(np.unique(pair_keys(owners, photos.file), return_index=True)[1])
+    rows = rows[np.argsort(owners[rows], kind="stable")]
+    return np.bincount(owners[rows], minlength=count), photos.take(rows)
+
+
+def _groups(names: list[str]) -> np.ndarray:
+    """An item without a group is one by itself."""
+    groups = pd.factorize(np.array([name or None for name in names], object))[0]
+    return np.where(groups < 0, np.arange(len(names)), len(names) + groups)
 
 
 def _paths(cell: str, base: str) -> list[str]:

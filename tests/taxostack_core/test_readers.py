@@ -5,6 +5,7 @@ import unicodedata
 import bson
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -249,6 +250,50 @@ def test_bson_with_its_tree(tmp_path):
     assert catalog.photos.hashes.tolist() == [photo_hash(p) for p in (b"first", b"other", b"first")]
     assert catalog.taxonomy.labels == ("1000010653", "1000010654")
     assert catalog.taxonomy.categories[0] == ["A", "A > X", "B", "B > X"]
+
+
+def test_bson_is_read_alike_by_several_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr("taxostack_core.readers.bson_index.SPAN_BYTES", 300)
+    monkeypatch.setattr("taxostack_core.readers.bson_index.PARALLEL_FROM_BYTES", 0)
+    photos = [[b"%d of %d" % (n, item) for n in range(item % 3)] for item in range(60)]
+    records = [
+        bson.encode({"_id": item, "imgs": [{"picture": p} for p in own], "category_id": item % 7})
+        for item, own in enumerate(photos)
+    ]
+    (path := tmp_path / "t.bson").write_bytes(b"".join(records))
+    catalog, flat = read_catalog(path), [photo for own in photos for photo in own]
+    assert catalog.id_numbers().tolist() == list(range(60))
+    assert catalog.labels.tolist() == [item % 7 for item in range(60)]
+    assert np.diff(catalog.offsets).tolist() == list(map(len, photos))
+    assert [catalog.photos.read(row) for row in range(len(flat))] == flat
+    assert catalog.photos.hashes.tolist() == list(map(photo_hash, flat))
+    # Batches are taken from the ids, and Arrow would join several chunks anew for each.
+    assert pa.chunked_array(pa.array(catalog.ids)).num_chunks == 1
+
+    records[40] = bson.encode({"_id": 40})
+    path.write_bytes(b"".join(records) + b"\xff" * 9)
+    with pytest.raises(UserError, match=f"byte {catalog.places[40]}: not a product"):
+        read_catalog(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"", "holds no items"), (ENCODED * 2, "appears twice")]
+)
+def test_bson_needs_items_that_differ(tmp_path, content, message):
+    (tmp_path / "t.bson").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read_catalog(tmp_path / "t.bson")
+
+
+def test_an_items_rows_may_lie_apart_and_leave_its_label_blank():
+    rows = [("b", "2.jpg", ""), ("a", "1.jpg", "x"), ("b", "1.jpg", "y"), ("b", "2.jpg", "")]
+    catalog = read_catalog(pd.DataFrame(rows, columns=["id", "image", "label"]))
+    assert list(catalog.ids) == ["b", "a"]
+    assert catalog.offsets.tolist() == [0, 2, 3]
+    assert [catalog.photos.name(row)[-5:] for row in range(3)] == ["2.jpg", "1.jpg", "1.jpg"]
+    assert catalog.taxonomy.names(catalog.labels).tolist() == ["y", "x"]
+    with pytest.raises(UserError, match="row 5: item 'b' has the label 'z' here and 'y' in row 3"):
+        read_catalog(pd.DataFrame([*rows, ("b", "3.jpg", "z")], columns=["id", "image", "label"]))
 
 
 @pytest.mark.parametrize("lost", [1, 20, len(bson.encode(RECORDS[1])) - 2])
