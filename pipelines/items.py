@@ -107,7 +107,7 @@ class Items:
             arrays |= {"assignment": self.folds.assignment, "fold_groups": self.folds.groups}
             write_arrays(folder / "arrays.safetensors", arrays)
 
-        ids = pd.util.hash_array(catalog.ids.to_numpy(object), categorize=False)
+        ids = [digest(catalog.ids[part].tolist()) for part in ragged.slices(len(catalog), 2**16)]
         names = facts | {"paths": photos.paths.tolist()}
         return run.unit("items", self.key, ids, catalog.places, names).ensure(build).name
 

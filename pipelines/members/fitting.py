@@ -26,7 +26,7 @@ from taxostack_core.config import Backbone, Config
 from taxostack_core.errors import UserError
 from taxostack_core.folds import Folds, assign_folds
 from taxostack_core.lookalikes import lookalike_folds
-from taxostack_core.progress import say
+from taxostack_core.progress import progress, say
 from taxostack_core.run_store import Run
 from taxostack_core.scan import Scan, scan, square_size
 from taxostack_core.storage import read_arrays, write_arrays
@@ -49,9 +49,7 @@ class Level1Fit:
         side = square_size(catalog.photos, config.image_size)
         self.scanned = scan(catalog, run, side, config.cache_gb)
         require_trainable(self.scanned.catalog)
-        self.kept_items = (
-            catalog.ids.get_indexer(self.scanned.catalog.ids) if self.outside else np.zeros(0)
-        )
+        self.kept_items = catalog.items_with(self.scanned.readable)
         is_planned = config.trunks is None and config.networks is None and not config.scores
         if config.preset == "auto" and is_planned and config.time_limit is None:
             config = config.changed(time_limit=default_time_limit(len(self.scanned.pixels)))
@@ -172,9 +170,10 @@ class Level1Fit:
 
         def build(folder: Path) -> None:
             others = self._looks(state, other) if other else None
-            folds = lookalike_folds(
-                *facts, read_vectors(self.run.units / looks), settings.count, seed, others
-            )
+            with progress("Grouping look-alikes", 1):
+                folds = lookalike_folds(
+                    *facts, read_vectors(self.run.units / looks), settings.count, seed, others
+                )
             write_arrays(folder / "folds", vars(folds))
 
         unit = self.run.unit(

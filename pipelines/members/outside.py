@@ -20,20 +20,23 @@ def read_outside(paths: tuple[Path, ...], catalog: Catalog) -> list[OutsideScore
     ]
     if len({file.name for file in files}) < len(files):
         raise UserError("Score files need different names: each names a member.")
+    # An item without photos is skipped anyway, and needs no scores.
+    scored = np.flatnonzero(np.diff(catalog.offsets))
     for path, file in zip(paths, files, strict=True):
         assert file.folds is not None
-        if (differs := file.folds != files[0].folds).any():
+        if (differs := (file.folds != files[0].folds)[scored]).any():
             raise UserError(
-                f"{catalog.where(int(differs.argmax()))} is in different folds in "
+                f"{catalog.where(scored[differs.argmax()])} is in different folds in "
                 f"{paths[0]} and {path}."
             )
-        if not 2 <= len(np.unique(file.folds)) <= MOST_FOLDS:
+        folds, groups = file.folds[scored], catalog.groups[scored]
+        if not 2 <= len(np.unique(folds)) <= MOST_FOLDS:
             raise UserError(f"{path} must have from 2 to {MOST_FOLDS} folds.")
-        of_group = np.zeros(catalog.groups.max() + 1, np.int64)
-        of_group[catalog.groups] = file.folds
-        if (split := of_group[catalog.groups] != file.folds).any():
+        of_group = np.zeros(groups.max() + 1, np.int64)
+        of_group[groups] = folds
+        if (split := of_group[groups] != folds).any():
             raise UserError(
-                f"{catalog.where(int(split.argmax()))} is in another fold than its "
+                f"{catalog.where(scored[split.argmax()])} is in another fold than its "
                 f"group, in {path}."
             )
     return files

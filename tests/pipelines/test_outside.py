@@ -3,6 +3,12 @@ import pandas as pd
 import pytest
 
 import taxostack
+from taxostack_core import ragged
+from taxostack_core.catalog import Catalog
+from taxostack_core.photos import PhotoBytes
+from taxostack_core.readers.scores import read_outside_scores
+from taxostack_core.taxonomy import Taxonomy
+from taxostack_core.topk import TopK
 from tests.support import QUICK, manifest
 
 SETTINGS = {"stack": QUICK["stack"]}
@@ -66,3 +72,41 @@ def test_a_mismatch_is_a_clear_error(small, tmp_path, column, value, message):
         taxostack.fit(
             train, tmp_path / "run", scores=[tmp_path / "a.parquet", tmp_path / "b.parquet"]
         )
+
+
+@pytest.mark.parametrize("per_photo", [True, False])
+def test_a_shuffled_file_is_read_in_parts(tmp_path, monkeypatch, per_photo):
+    monkeypatch.setattr("taxostack_core.readers.scores.ROWS_AT_ONCE", 7)
+    sizes, classes = np.array([2, 0, 1, 3, 0]), list("abcdefgh")
+    catalog = Catalog.build("items", list("01234"), sizes, PhotoBytes([b""] * 6))
+    owner = ragged.owners(catalog.offsets)
+    ids = owner if per_photo else np.arange(5)
+    dense = np.random.default_rng(0).dirichlet(np.ones(8), len(ids)).astype(np.float32)
+    table = pd.DataFrame({"id": ids.repeat(8), "label": classes * len(ids), "score": dense.ravel()})
+    if per_photo:
+        table["photo"] = ragged.positions(catalog.offsets).repeat(8)
+    table = table.assign(fold=table.id % 2).sample(frac=1, random_state=0, ignore_index=True)
+
+    def read():
+        table.to_parquet(tmp_path / "a.parquet")
+        return read_outside_scores(tmp_path / "a.parquet", catalog, Taxonomy.of(classes), True)
+
+    expected = TopK.from_dense(dense if per_photo else dense[owner])
+    np.testing.assert_equal(vars(read().scores), vars(expected))
+    assert read().folds[[0, 2, 3]].tolist() == [0, 0, 1]
+    table.loc[len(table) - 1, "fold"] = 5
+    with pytest.raises(taxostack.UserError, match=f"row {len(table)}: .* is in two folds"):
+        read()
+
+
+def test_an_item_without_a_photo_needs_no_scores(small, tmp_path):
+    train = manifest(small[0])
+    scores_for(train, per_photo=True).to_parquet(tmp_path / "text.parquet")
+    bare = pd.DataFrame({"id": ["999999"], "image": [""], "label": [train.label[0]]})
+    model = taxostack.fit(
+        pd.concat([bare, train]),
+        tmp_path / "run",
+        config=SETTINGS,
+        scores=[tmp_path / "text.parquet"],
+    )
+    assert model.card.summary.items == train.id.nunique()
