@@ -16,7 +16,7 @@ import pandas as pd
 import typer
 
 from benchmarks.measure import timed
-from benchmarks.simulation import record_level1, shape_of, simulate
+from benchmarks.simulation import Simulated, record_level1, shape_of, simulate
 from pipelines.evidence import member_answers, with_familiarity
 from pipelines.held_out import read_labelled, write_labelled
 from pipelines.prediction.predictor import Predictor
@@ -39,16 +39,20 @@ def class_sizes(counts: Path | None) -> np.ndarray:
     return np.random.default_rng(0).lognormal(0, 1.95, CLASSES)
 
 
-def prepare(run: Path, items: int, counts: Path | None, config: Path | None) -> dict[str, float]:
-    """Returns the shape of all the items, labelled or not."""
-    sizes, test_items = class_sizes(counts), round(items * FULL_TEST_SIZE / FULL_SIZE)
+def simulate_split(items: int, sizes: np.ndarray) -> tuple[Simulated, Simulated, dict, dict]:
+    """Items to fit and to predict, the evidence settings for them, and the shape of them all."""
+    test_items = round(items * FULL_TEST_SIZE / FULL_SIZE)
     window = max(round(50_000 * items / FULL_SIZE), 100)
     data = simulate(items + test_items, sizes, run_length=2 * window)
     is_test = np.isin(np.arange(items + test_items), ragged.sample(items + test_items, test_items))
     train, test = (data.take(np.flatnonzero(mask)) for mask in (~is_test, is_test))
-    shape = shape_of(data)
-    del data
-    settings = load_config(config, evidence={"id_prior": True, "id_window": window})
+    return train, test, {"id_prior": True, "id_window": window}, shape_of(data)
+
+
+def prepare(run: Path, items: int, counts: Path | None, config: Path | None) -> dict[str, float]:
+    sizes = class_sizes(counts)
+    train, test, evidence, shape = simulate_split(items, sizes)
+    settings = load_config(config, evidence=evidence)
     with claim_run(run, create=True) as claimed:
         # Units left by an earlier run would make this one look quick.
         shutil.rmtree(claimed.units, ignore_errors=True)

@@ -28,6 +28,7 @@ FAMILY = 16
 MISLEADING_SHARE = 0.06
 # Set so that one network gets about 75% of the items right, given Cdiscount's class sizes.
 SIGNAL = 2.05
+FIRST_CLASS_ID = 1_000_000_000
 NETWORKS = ("outside first", "outside second")
 
 
@@ -133,7 +134,7 @@ def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -
     ids = (
         pd.Index(observed.id_numbers).astype("int64[pyarrow]").astype("string[pyarrow]").astype(str)
     )
-    taxonomy = Taxonomy.of(str(1_000_000_000 + code) for code in range(class_count))
+    taxonomy = Taxonomy.of(str(FIRST_CLASS_ID + code) for code in range(class_count))
     catalog = Catalog(
         "simulated", ids, observed.offsets, photos, data.labels, taxonomy, numbers, numbers
     )

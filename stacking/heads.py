@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from taxostack_core import ragged
+from taxostack_core.row_sources import ByRow
 from taxostack_core.topk import LEAST_LOGIT, TOP, TopK
 from taxostack_core.vectors import Affine, largest, principal_axes
 
@@ -68,10 +69,8 @@ class Moments:
     classes: ClassMeans
 
     @staticmethod
-    def of(
-        features: np.ndarray, rows: np.ndarray, labels: np.ndarray, class_count: int
-    ) -> "Moments":
-        width = features.shape[1]
+    def of(features: ByRow, rows: np.ndarray, labels: np.ndarray, class_count: int) -> "Moments":
+        width = features[rows[:0]].shape[1]
         gram = np.zeros((width, width))
         classes = ClassMeans(np.zeros((class_count, width)), np.zeros(class_count, np.int64))
         for part in ragged.chunks(len(rows), 16_384):

@@ -1,5 +1,6 @@
 """Arrays that are read by row and are cheap to send to another process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,13 +10,15 @@ import numpy as np
 from taxostack_core.storage import digest
 
 
-class RowSource(Protocol):
+class ByRow(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+class RowSource(ByRow, Protocol):
     @property
     def key(self) -> str:
         """Changes with the content."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -85,3 +88,16 @@ class Chained:
         result = np.empty((len(rows), *early.shape[1:]), early.dtype)
         result[~later], result[later] = early, self.second[rows[later] - len(self.first)]
         return result
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """The columns of several sources, joined only for the rows that are read."""
+
+    parts: Sequence[ByRow]
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.hstack([part[rows] for part in self.parts])

@@ -6,6 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from taxostack_core import ragged
+from taxostack_core.row_sources import ByRow
 from taxostack_core.topk import TopK
 from taxostack_core.workers import threads
 
@@ -25,7 +26,7 @@ class Affine:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return inputs.astype(np.float32, copy=False) @ self.weight + self.bias
 
-    def in_chunks(self, inputs: np.ndarray) -> np.ndarray:
+    def in_chunks(self, inputs: ByRow) -> np.ndarray:
         """For inputs that are mapped from disk, or too large to convert at once."""
         result = np.empty((len(inputs), len(self.bias)), np.float32)
         for rows in ragged.chunks(len(inputs), 4096):

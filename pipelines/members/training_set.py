@@ -7,7 +7,7 @@ import numpy as np
 
 from pipelines.items import Items, PhotoLabels
 from pipelines.state import Level1, read_vectors
-from taxostack_core.row_sources import Chained, RowSource
+from taxostack_core.row_sources import ByRow, Chained, RowsInMemory, RowSource, SideBySide
 from taxostack_core.run_store import Run
 from taxostack_core.storage import digest
 
@@ -55,15 +55,17 @@ class TrainingSet:
     def key(self) -> str:
         return digest(self.rows.key, self.pixels.key, self.class_count)
 
-    def features(self, trunks: list[str]) -> np.ndarray:
+    def features(self, trunks: list[str]) -> ByRow:
         """A row for each row of `pixels`."""
-        parts = [
-            read_vectors(self.run.units / self.state.features[t] / "features.npy") for t in trunks
-        ]
-        if self.guessed:
-            guessed = (self.guessed.features[trunk].astype(np.float16) for trunk in trunks)
-            parts = [np.vstack(pair) for pair in zip(parts, guessed, strict=True)]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+        def of(trunk: str) -> ByRow:
+            known = read_vectors(self.run.units / self.state.features[trunk] / "features.npy")
+            if not self.guessed:
+                return known
+            guessed = self.guessed.features[trunk].astype(np.float16)
+            return Chained(RowsInMemory(known), RowsInMemory(guessed))
+
+        return SideBySide([of(trunk) for trunk in trunks])
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each view's folds in the order of Folds.blocks, as a mask of held-out rows."""

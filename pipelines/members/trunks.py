@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
 from cnn.devices import TorchDevice, has_bfloat16, seed_weights
 from cnn.export import store
@@ -123,8 +124,10 @@ class TrunkRunner:
             compute(range(len(chunks))[PROJECTION_CHUNKS:], projection)
         outputs = len(projection.bias)
         width = outputs - LOOKS_WIDTH
+        # On disk, since millions of photos' features do not fit in memory.
         features, looks = (
-            np.empty((len(order), size), np.float16) for size in (width, LOOKS_WIDTH)
+            open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(order), size))
+            for name, size in (("features", width), ("looks", LOOKS_WIDTH))
         )
         final = []
         for number, (rows, file) in enumerate(zip(chunks, files, strict=True)):
@@ -134,9 +137,8 @@ class TrunkRunner:
             features[rows], looks[rows] = block[:, :width], unit_length(block[:, width:outputs])
             if number < FINAL_CHUNKS:
                 final.append(block[:, outputs:])
-        arrays = {"features": features, "looks": looks, "final": np.vstack(final)}
-        for name, array in (arrays | {"final_rows": order[: FINAL_CHUNKS * CHUNK]}).items():
-            np.save(folder / f"{name}.npy", array)
+        np.save(folder / "final.npy", np.vstack(final))
+        np.save(folder / "final_rows.npy", order[: FINAL_CHUNKS * CHUNK])
         part = self.run.parts.put_arrays(vars(projection))
         write_json(
             folder / "card.json", TrunkCard(graph=self.graph, projection_part=part, width=width)
