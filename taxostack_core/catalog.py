@@ -35,23 +35,21 @@ class Catalog:
         ids: list[str] | pd.Index,
         sizes: np.ndarray,
         photos: Photos,
-        labels: list[str] | pd.Index | None = None,
+        labels: list[str] | pd.Categorical | None = None,
         groups: np.ndarray | None = None,
         places: np.ndarray | None = None,
         place_unit: str | None = None,
     ) -> "Catalog":
         """An empty label means that the item has none."""
-        label, names = pd.Index(
-            [""] * len(ids) if labels is None else labels, dtype=str
-        ).factorize()
-        taxonomy = Taxonomy.of(sorted(set(names) - {""}))
+        named = pd.Categorical([""] * len(ids) if labels is None else labels)
+        taxonomy = Taxonomy.of(sorted(set(named.categories) - {""}))
         numbers = np.arange(len(ids))
         catalog = Catalog(
             source=source,
             ids=pd.Index(ids, dtype=str),
             offsets=ragged.offsets_of(sizes),
             photos=photos,
-            labels=taxonomy.codes(names).astype(np.int32)[label],
+            labels=taxonomy.codes(named.categories).astype(np.int32)[named.codes],
             taxonomy=taxonomy,
             groups=numbers if groups is None else groups,
             places=numbers if places is None else places,

@@ -1,6 +1,8 @@
 """Cdiscount's BSON: one record a product. Only the photos' offsets and hashes are kept."""
 
+from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -20,42 +22,59 @@ RECORD_SIZES = range(5, MAX_BSON_RECORD_BYTES + 1)
 SPAN_BYTES = 2**24
 # A smaller file is read before further processes have started.
 PARALLEL_FROM_BYTES = 2**29
-ITEMS = pa.schema(
-    {"id": pa.large_string(), "label": pa.large_string(), "place": pa.int64(), "size": pa.int64()}
-)
-PHOTOS = pa.schema({"start": pa.int64(), "length": pa.int32(), "hash": pa.int64()})
+
+
+@dataclass
+class _Index:
+    """Flat arrays that grow in place, so that memory stays close to their final size."""
+
+    ids: list[pa.Array] = field(default_factory=list)
+    label_codes: dict[str, int] = field(default_factory=dict)
+    labels: array = field(default_factory=partial(array, "i"))
+    places: array = field(default_factory=partial(array, "q"))
+    sizes: array = field(default_factory=partial(array, "i"))
+    id_hashes: array = field(default_factory=partial(array, "q"))
+    starts: array = field(default_factory=partial(array, "q"))
+    lengths: array = field(default_factory=partial(array, "i"))
+    hashes: array = field(default_factory=partial(array, "q"))
+
+    def code(self, label: str) -> int:
+        return self.label_codes.setdefault(label, len(self.label_codes))
+
+    def extend(self, other: "_Index") -> None:
+        codes = np.array([self.code(label) for label in other.label_codes], np.intc)
+        self.labels.frombytes(codes[np.asarray(other.labels)].tobytes())
+        for name in vars(self).keys() - {"labels", "label_codes"}:
+            getattr(self, name).extend(getattr(other, name))
 
 
 def read_bson(path: Path) -> Catalog:
-    size, items, photos = path.stat().st_size, [], []
+    size, index = path.stat().st_size, _Index()
     each = in_children if size >= PARALLEL_FROM_BYTES else map
     with progress(f"Indexing {path.name}", size) as advance:
-        for span, more_items, more_photos in each(partial(_read_span, path), _spans(path)):
-            items.append(more_items)
-            photos.append(more_photos)
+        for span, part in each(partial(_read_span, path), _spans(path)):
+            index.extend(part)
             advance(len(span))
-    ids, labels, places, sizes = _joined(items)
-    starts, lengths, hashes = map(np.asarray, _joined(photos))
-    only_file = np.array([str(path.absolute())], object), np.zeros(len(starts), np.int8)
+    index.ids = [pa.concat_arrays(index.ids)]
+    photos = HashedPhotoFiles(
+        np.array([str(path.absolute())], object),
+        np.zeros(len(index.starts), np.int8),
+        *map(np.asarray, (index.starts, index.lengths, index.hashes)),
+    )
     catalog = Catalog.build(
         source=str(path),
-        ids=pd.Index(ids.to_pandas()),
-        sizes=np.asarray(sizes),
-        photos=HashedPhotoFiles(*only_file, starts, lengths, hashes),
-        labels=pd.Index(labels.to_pandas()),
-        places=np.asarray(places),
+        ids=pd.Index(index.ids[0].to_pandas()),
+        sizes=np.asarray(index.sizes),
+        photos=photos,
+        labels=pd.Categorical.from_codes(np.asarray(index.labels), list(index.label_codes)),
+        places=np.asarray(index.places),
         place_unit="byte",
     )
-    if (twice := catalog.ids.array.duplicated()).any():
+    # Comparing the ids themselves takes as much memory again as the whole index.
+    (hashes := np.asarray(index.id_hashes)).sort()
+    if (hashes[1:] == hashes[:-1]).any() and (twice := catalog.ids.duplicated()).any():
         raise UserError(f"{catalog.where(int(twice.argmax()))} appears twice.")
     return catalog
-
-
-def _joined(tables: list[pa.Table]) -> list[pa.Array]:
-    """Empties the list, so that the parts are freed."""
-    whole = pa.concat_tables(tables)
-    tables.clear()
-    return [column.combine_chunks() for column in whole.columns]
 
 
 def _spans(path: Path) -> Iterator[range]:
@@ -88,30 +107,30 @@ def _records(path: Path, span: range) -> Iterator[tuple[int, bytes]]:
             offset += length
 
 
-def _read_span(path: Path, span: range) -> tuple[range, pa.Table, pa.Table]:
-    items: list[tuple[object, ...]] = []
-    photos: list[tuple[object, ...]] = []
+def _read_span(path: Path, span: range) -> tuple[range, _Index]:
+    index, ids = _Index(), []
     for offset, raw in _records(path, span):
         try:
             record = bson.decode(raw)
             for photo in record["imgs"]:
                 picture = photo["picture"]
-                key = photo_hash(picture)
-                photos.append((offset + _find(picture, raw), len(picture), key))
+                index.hashes.append(photo_hash(picture))
+                index.starts.append(offset + _find(picture, raw))
+                index.lengths.append(len(picture))
+            ids.append(str(record["_id"]))
             category = record.get("category_id")
             if isinstance(category, list | dict):
                 raise TypeError("its category_id is not a single value")
-            label = "" if category is None else str(category)
-            items.append((str(record["_id"]), label, offset, len(record["imgs"])))
         except (bson.InvalidBSON, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path}, byte {offset}: not a product with _id and imgs[].picture ({error})."
             ) from error
-    return span, _table(items, ITEMS), _table(photos, PHOTOS)
-
-
-def _table(rows: list[tuple[object, ...]], schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema)))
+        index.labels.append(index.code("" if category is None else str(category)))
+        index.places.append(offset)
+        index.sizes.append(len(record["imgs"]))
+    index.ids.append(pa.array(ids, pa.large_string()))
+    index.id_hashes.frombytes(pd.util.hash_array(np.array(ids, object), categorize=False).tobytes())
+    return span, index
 
 
 def _find(picture: bytes, raw: bytes) -> int:
