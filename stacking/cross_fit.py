@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from stacking.learners import LEARNERS, Examples
+from stacking.examples import Examples
+from stacking.learners import LEARNERS
 from taxostack_core.folds import NEVER_TRAINED_ON
 from taxostack_core.progress import progress
 from taxostack_core.run_store import Run, Unit
@@ -110,9 +111,7 @@ def _do(job: _Job) -> None:
     def build(folder: Path) -> None:
         tables, rows, learner = job.problem.tables(), job.problem.rows(), LEARNERS[job.learner]
         scored, known = _scored(rows["fold"], job.held_out), _known(rows["fold"], job.held_out)
-        model = learner.fit(
-            Examples(tables[0][known], rows["target"][known], rows["rising"], job.seed)
-        )
+        model = learner.fit(Examples.of(tables[0], rows["target"], known, rows["rising"], job.seed))
         scores = np.zeros((len(tables), 0))
         if scored.any():
             score = learner.load(model)

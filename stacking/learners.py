@@ -12,26 +12,12 @@ from typing import Protocol
 
 import numpy as np
 
+from stacking.examples import Examples
 from taxostack_core.topk import logit, sigmoid
 from taxostack_core.workers import cores
 
 Scorer = Callable[[np.ndarray], np.ndarray]
-LARGE_TABLE_ROWS = 200_000
 FOREST_SAMPLE_ROWS = 60_000
-
-
-@dataclass(frozen=True)
-class Examples:
-    """`rising` marks the columns whose effect may not be negative."""
-
-    table: np.ndarray
-    target: np.ndarray
-    rising: np.ndarray
-    seed: int
-
-    @property
-    def extra_depth(self) -> int:
-        return 2 if len(self.table) > LARGE_TABLE_ROWS else 0
 
 
 class Learner(Protocol):
@@ -94,7 +80,12 @@ class LightGBM:
             "seed": examples.seed,
             "verbosity": -1,
         }
-        data = lightgbm.Dataset(examples.table, examples.target, init_score=_start(examples.table))
+        data = lightgbm.Dataset(
+            examples.table,
+            examples.target,
+            weight=examples.weight,
+            init_score=_start(examples.table),
+        )
         booster = lightgbm.train(settings, data, self.rounds)
         return treelite.frontend.from_lightgbm(booster).serialize_bytes()
 
@@ -126,7 +117,11 @@ class XGBoost:
             "seed": examples.seed,
         }
         data = xgboost.QuantileDMatrix(
-            examples.table, examples.target, base_margin=_start(examples.table), max_bin=64
+            examples.table,
+            examples.target,
+            weight=examples.weight,
+            base_margin=_start(examples.table),
+            max_bin=64,
         )
         return treelite.frontend.from_xgboost(xgboost.train(settings, data, 70)).serialize_bytes()
 
@@ -156,7 +151,10 @@ class CatBoost:
                 "logging_level": "Silent",
             }
         )
-        model.fit(catboost.Pool(examples.table, examples.target, baseline=_start(examples.table)))
+        data = catboost.Pool(
+            examples.table, examples.target, weight=examples.weight, baseline=_start(examples.table)
+        )
+        model.fit(data)
         with TemporaryDirectory() as folder:
             model.save_model(f"{folder}/model")
             return Path(folder, "model").read_bytes()
@@ -187,7 +185,7 @@ class Forest:
             n_jobs=cores(),
             random_state=examples.seed,
         )
-        forest.fit(examples.table, examples.target - examples.table[:, 0])
+        forest.fit(examples.table, examples.target - examples.table[:, 0], examples.weight)
         return treelite.sklearn.import_model(forest).serialize_bytes()
 
     def load(self, model: bytes) -> Scorer:

@@ -4,8 +4,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from stacking.blending import combine_routes, mixture_weights
 from stacking.cross_fit import Problem, cross_fit
+from stacking.examples import Examples
 from stacking.heads import Moments, head_scores
-from stacking.learners import LEARNERS, Examples
+from stacking.learners import LEARNERS
 from taxostack_core.folds import NEVER_TRAINED_ON
 from taxostack_core.run_store import Run
 from taxostack_core.topk import TopK, softmax
@@ -25,6 +26,27 @@ def test_a_learner_corrects_the_layer_below_and_keeps_what_it_knew(name, tmp_pat
     assert np.abs(score(table[5000:]) - chance[5000:]).mean() < 0.07
     assert score(table[table[:, 1] > 0]).mean() > 0.9
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_sampling_the_easy_rows_of_a_large_table_leaves_probabilities_true(name):
+    """Without their weights, the rows that are kept would give the rare answer 31%."""
+    random = np.random.default_rng(0)
+    is_rare = np.arange(220_000) % 2
+    table = np.column_stack([np.where(is_rare, 0.02, 0.5), is_rare]).astype(np.float32)
+    target = (random.random(len(table)) < np.where(is_rare, 0.1, 0.5)).astype(np.float32)
+    examples = Examples.of(table, target, np.ones(len(table), bool), np.zeros(2, int), seed=1)
+    assert len(examples.table) < 0.7 * len(table)
+    score = LEARNERS[name].load(LEARNERS[name].fit(examples))
+    assert score(table[:2]).tolist() == pytest.approx([0.5, 0.1], abs=0.015)
+
+
+def test_rows_held_out_of_a_large_table_are_never_examples():
+    table = np.column_stack([np.full(300_000, 0.01), np.arange(300_000)])
+    known = np.arange(300_000) % 5 > 0
+    examples = Examples.of(table, np.zeros(300_000), known, np.zeros(2), 0)
+    assert known[examples.table[:, 1].astype(int)].all()
+    assert examples.weight.sum() == pytest.approx(known.sum(), rel=0.02)
 
 
 def problem_with(tmp_path, target, fold):

@@ -1,0 +1,38 @@
+"""The rows that a tree learner fits. Column 0 is the probability given by the layer below."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+LARGE_TABLE_ROWS = 200_000
+# A row that the layer below misses by this much is always kept.
+CLEAR_MISS = 0.1
+LEAST_CHANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`rising` marks the columns whose effect may not be negative."""
+
+    table: np.ndarray
+    target: np.ndarray
+    rising: np.ndarray
+    seed: int
+    # How many rows each stands for, in a large table.
+    weight: np.ndarray | None = None
+
+    @staticmethod
+    def of(
+        table: np.ndarray, target: np.ndarray, known: np.ndarray, rising: np.ndarray, seed: int
+    ) -> "Examples":
+        """Most rows of a large table are easy, and a weighted sample of those teaches as much."""
+        rows, weight = np.flatnonzero(known), None
+        if len(rows) > LARGE_TABLE_ROWS:
+            chance = np.clip(np.abs(target[rows] - table[rows, 0]) / CLEAR_MISS, LEAST_CHANCE, 1)
+            kept = np.random.default_rng(seed).random(len(rows)) < chance
+            rows, weight = rows[kept], 1 / chance[kept]
+        return Examples(table[rows], target[rows], rising, seed, weight)
+
+    @property
+    def extra_depth(self) -> int:
+        return 0 if self.weight is None else 2
