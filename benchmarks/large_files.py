@@ -94,7 +94,7 @@ def fit(work: Path, photos: int = 1_000_000) -> None:
         )
 
 
-def write_simulated(folder: Path, data: Simulated) -> None:
+def write_simulated(folder: Path, data: Simulated, classes: np.ndarray) -> None:
     """A two-pixel photo for each simulated hash, and a file of outside scores for each network."""
     folder.mkdir(parents=True)
     observed, owner = data.observed, ragged.owners(data.observed.offsets)
@@ -108,13 +108,15 @@ def write_simulated(folder: Path, data: Simulated) -> None:
     products = ((int(ids[i]), int(labels[i]), photos(i)) for i in range(len(labels)))
     write_bson(folder / "items.bson", products)
     for name, top in observed.scores.items():
+        # A small simulation leaves rare classes out of training, and scores for those are refused.
+        named = classes[np.searchsorted(classes[:-1], top.classes)]
         frames = (
             pd.DataFrame(
                 {
                     "id": ids[owner[rows]].repeat(TOP),
                     "photo": place[rows].repeat(TOP),
                     "fold": ids[owner[rows]].repeat(TOP) % 5,
-                    "label": FIRST_CLASS_ID + top.classes[rows].ravel(),
+                    "label": FIRST_CLASS_ID + named[rows].ravel(),
                     "score": top.scores[rows].ravel(),
                 }
             )
@@ -125,8 +127,8 @@ def write_simulated(folder: Path, data: Simulated) -> None:
 
 def write_both(folder: Path, items: int, counts: Path | None) -> None:
     train, test, settings, _ = simulate_split(items, class_sizes(counts))
-    write_simulated(folder / "train", train)
-    write_simulated(folder / "test", test)
+    for split, data in (("train", train), ("test", test)):
+        write_simulated(folder / split, data, np.unique(train.labels))
     window = settings["id_window"]
     (folder / "ids.toml").write_text(f"evidence = {{id_prior = true, id_window = {window}}}")
 
