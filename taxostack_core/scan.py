@@ -9,18 +9,20 @@ import pandas as pd
 
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
-from taxostack_core.decode import decode, longest_side
+from taxostack_core.decode import decode, longest_side, picture
 from taxostack_core.errors import UnreadablePhoto, UserError
 from taxostack_core.photos import HashedPhotoFiles, PhotoFiles, Photos, photo_hash
 from taxostack_core.progress import progress, say
 from taxostack_core.run_store import Run
 from taxostack_core.storage import digest, read_arrays, read_json, write_arrays, write_json
-from taxostack_core.workers import cores, in_order, threads
+from taxostack_core.workers import cores, in_children, in_order, threads
 
 # Past the cache's cap a photo is decoded only to check it, and small is quick.
 CHECK_SIZE = 16
 SMALLEST_SIZE = 16
 NAMED_AT_MOST = 5
+# Threads that decode small photos mostly wait for the interpreter's lock.
+PHOTOS_WORTH_PROCESSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,20 @@ def name_skipped(skipped: list[dict[str, str]]) -> None:
             say(f"  and {count - NAMED_AT_MOST:,} more")
 
 
+def _read_some(job: tuple[PhotoFiles, int | None]) -> list[tuple[int, bytes] | str]:
+    """Each photo's hash and pixels, or else its fault. Without a size, photos are only checked."""
+    photos, size = job
+    results: list[tuple[int, bytes] | str] = []
+    for row in range(len(photos)):
+        try:
+            data = photos.read(row)
+            pixels = picture(data, size or CHECK_SIZE)
+            results.append((photo_hash(data), pixels.tobytes() if size else b""))
+        except UnreadablePhoto as error:
+            results.append(str(error))
+    return results
+
+
 def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> None:
     """Caches each distinct readable photo once, in order of first appearance."""
     # Rows that name the same file, or that are known to hold the same bytes, are read once.
@@ -134,26 +150,24 @@ def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> Non
     hashes = np.zeros(len(first), np.int64)
     faults: dict[int, str] = {}
     cached: set[int] = set()
-
-    def read(numbers: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        decoded = []
-        for number in numbers:
-            try:
-                data = photos.read(int(first[number]))
-                hashes[number] = photo_hash(data)
-                decoded.append(
-                    (number, decode(data, size if len(cached) < capacity else CHECK_SIZE))
-                )
-            except UnreadablePhoto as error:
-                faults[number] = str(error)
-        return decoded
-
+    are_many = len(first) >= PHOTOS_WORTH_PROCESSES
+    parts = list(ragged.slices(len(first), 64 if are_many else 16))
+    jobs = ((photos.take(first[part]), size if len(cached) < capacity else None) for part in parts)
+    batches = (
+        in_children(_read_some, jobs, cores())
+        if are_many
+        else in_order(_read_some, jobs, threads(), 2 * cores())
+    )
     with (folder / "pixels").open("wb") as cache, progress("Reading photos", len(first)) as advance:
-        for batch in in_order(read, ragged.chunks(len(first), 16), threads(), 2 * cores()):
-            for number, pixels in batch:
+        for part, batch in zip(parts, batches, strict=True):
+            for number, result in enumerate(batch, part.start):
+                if isinstance(result, str):
+                    faults[number] = result
+                    continue
+                hashes[number], pixels = result
                 if len(cached) < capacity and hashes[number] not in cached:
                     cached.add(hashes[number])
-                    cache.write(pixels.tobytes())
+                    cache.write(pixels)
             advance(len(batch))
     faulty = np.flatnonzero(np.isin(same, list(faults)))
     write_json(folder / "faults.json", {int(row): faults[same[row]] for row in faulty})

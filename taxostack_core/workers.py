@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
+from multiprocessing import current_process
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -15,8 +16,6 @@ from taxostack_core.errors import UserError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-# Each costs about 100 MB, and this many outrun a disk.
-MOST_CHILDREN = 8
 
 
 @cache
@@ -67,11 +66,14 @@ def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None
     return result
 
 
-def in_children(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def in_children(work: Callable[[Job], Result], jobs: Iterable[Job], count: int) -> Iterator[Result]:
     """For work that holds the interpreter's lock. Results come in order."""
     from loky import ProcessPoolExecutor
 
-    count = min(cores(), MOST_CHILDREN)
+    # A daemon, such as a worker of multiprocessing.Pool, may not have children.
+    if count == 1 or current_process().daemon:
+        yield from map(work, jobs)
+        return
     with ProcessPoolExecutor(count) as children:
         yield from in_order(work, jobs, children, 2 * count)
 

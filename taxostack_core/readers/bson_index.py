@@ -16,12 +16,14 @@ from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_BSON_RECORD_BYTES
 from taxostack_core.photos import HashedPhotoFiles, photo_hash
 from taxostack_core.progress import progress
-from taxostack_core.workers import in_children
+from taxostack_core.workers import cores, in_children
 
 RECORD_SIZES = range(5, MAX_BSON_RECORD_BYTES + 1)
 SPAN_BYTES = 2**24
 # A smaller file is read before further processes have started.
 PARALLEL_FROM_BYTES = 2**29
+# Each costs about 100 MB, and this many outrun a disk.
+MOST_PROCESSES = 8
 
 
 @dataclass
@@ -50,9 +52,9 @@ class _Index:
 
 def read_bson(path: Path) -> Catalog:
     size, index = path.stat().st_size, _Index()
-    each = in_children if size >= PARALLEL_FROM_BYTES else map
+    count = min(cores(), MOST_PROCESSES) if size >= PARALLEL_FROM_BYTES else 1
     with progress(f"Indexing {path.name}", size) as advance:
-        for span, part in each(partial(_read_span, path), _spans(path)):
+        for span, part in in_children(partial(_read_span, path), _spans(path), count):
             index.extend(part)
             advance(len(span))
     index.ids = [pa.concat_arrays(index.ids)]

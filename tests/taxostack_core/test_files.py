@@ -1,4 +1,5 @@
 import csv
+import multiprocessing
 import os
 
 import numpy as np
@@ -13,6 +14,7 @@ from taxostack_core.output import write_table
 from taxostack_core.readers import read_catalog
 from taxostack_core.run_store import Run, claim_run
 from taxostack_core.scan import scan
+from taxostack_core.workers import in_children
 from tests.support import write_photo
 
 TEXT = ["=1+1", "@cmd", "+x", "-2+3", "-5", "007", "NA", str(2**63), "a\rb"]
@@ -58,8 +60,23 @@ def test_a_run_never_takes_over_another_folder_and_has_one_writer(tmp_path):
         pass
 
 
-@pytest.mark.parametrize("cache_gb", [1, 1e-6, 0])
-def test_scan_skips_what_is_unreadable_and_swaps_nothing(tmp_path, cache_gb):
+def sizes_from_children(numbers):
+    return list(in_children(abs, numbers, 2))
+
+
+def test_a_pools_worker_does_the_work_of_the_children_that_it_may_not_have():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(sizes_from_children, [[-1, -2]]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cache_gb", "in_processes"), [(1, False), (1e-6, False), (0, False), (1e-6, True)]
+)
+def test_scan_skips_what_is_unreadable_and_swaps_nothing(
+    tmp_path, monkeypatch, cache_gb, in_processes
+):
+    if in_processes:
+        monkeypatch.setattr("taxostack_core.scan.PHOTOS_WORTH_PROCESSES", 0)
     for name, seed in {"a": 1, "b": 2, "copy": 1, "c": 3}.items():
         write_photo(tmp_path / f"{name}.png", seed)
     (tmp_path / "empty.png").touch()
