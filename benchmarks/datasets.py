@@ -62,17 +62,16 @@ def luma(source: Path, work: Path) -> Splits:
     return {"train": rows[~is_test], "test": rows[is_test]}
 
 
-def repeats(source: Path, work: Path) -> Splits:
+def repeats(source: Path, work: Path, items: int = 12_000) -> Splits:
     """Fashion-MNIST photos with simulated repeats, 1.5% of them under a random label."""
     random = np.random.default_rng(0)
-    items = 12_000
     originals = fashion(source, work)["train"].head(round(items * (1 - REPEAT_SHARE)))
     copies = originals.sample(items - len(originals), replace=True, random_state=0)
     conflicting = random.random(len(copies)) < 0.015
     copies.loc[conflicting, "label"] = random.choice(FASHION_CLASSES, conflicting.sum())
     table = pd.concat([originals, copies]).sample(frac=1, random_state=1)
     table["id"] = np.arange(items)
-    return {"train": table.iloc[:9000], "test": table.iloc[9000:]}
+    return {"train": table.iloc[: 3 * items // 4], "test": table.iloc[3 * items // 4 :]}
 
 
 def eth(source: Path, work: Path) -> Splits:
