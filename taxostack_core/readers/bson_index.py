@@ -113,11 +113,13 @@ def _read_span(path: Path, span: range) -> tuple[range, _Index]:
     index, ids = _Index(), []
     for offset, raw in _records(path, span):
         try:
-            record = bson.decode(raw)
+            record, end = bson.decode(raw), 0
             for photo in record["imgs"]:
                 picture = photo["picture"]
                 index.hashes.append(photo_hash(picture))
-                index.starts.append(offset + _find(picture, raw))
+                start = _find(picture, raw, end)
+                end = start + len(picture)
+                index.starts.append(offset + start)
                 index.lengths.append(len(picture))
             ids.append(str(record["_id"]))
             category = record.get("category_id")
@@ -135,8 +137,8 @@ def _read_span(path: Path, span: range) -> tuple[range, _Index]:
     return span, index
 
 
-def _find(picture: bytes, raw: bytes) -> int:
+def _find(picture: bytes, raw: bytes, after: int) -> int:
     """A search for the field's short header is far quicker than one for the whole picture."""
     header = b"picture\0" + len(picture).to_bytes(4, "little") + b"\0"
-    start = raw.find(header) + len(header)
+    start = raw.find(header, after) + len(header)
     return start if raw.startswith(picture, start) else raw.index(picture)
