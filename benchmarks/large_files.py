@@ -1,8 +1,10 @@
 """Large synthetic BSON files through the product's own commands."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,11 +58,18 @@ def write_noise(path: Path, gigabytes: float) -> None:
 
 @app.command()
 def index(work: Path, gigabytes: float = 5) -> None:
-    """Indexing and hashing beside md5sum. The memory is that of the largest process."""
+    """Indexing and hashing beside md5sum: medians of three, and the largest process's memory."""
     work.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=work) as folder:
         in_child(write_noise, path := Path(folder, "large.bson"), gigabytes)
-        md5sum, ours = timed("md5sum", path), timed(sys.executable, "-c", INDEX, path)
+        # Writing the file back to disk would take a core from whichever came first.
+        os.sync()
+        pairs = [
+            (timed("md5sum", path), timed(sys.executable, "-c", INDEX, path)) for _ in range(3)
+        ]
+        md5sum, ours = (
+            sorted(runs, key=itemgetter("seconds"))[1] for runs in zip(*pairs, strict=True)
+        )
         share = md5sum["seconds"] / ours["seconds"]
         result = {"gigabytes": path.stat().st_size / 1e9, "md5sum_seconds": md5sum["seconds"]}
         print(json.dumps(result | ours | {"share_of_speed": share}))
