@@ -73,6 +73,7 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         confusions=list(findings.confusions().itertuples()),
         suspects=list(doubted.head(SHOWN).itertuples()),
         suspect_count=len(doubted),
+        scored_count=len(suspects),
         conflicts=[
             (uses.row.iloc[0], uses.label.value_counts().head(4))
             for _, uses in shown_conflicts.groupby("photo")
