@@ -9,7 +9,7 @@ import pandas as pd
 
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
-from taxostack_core.decode import decode, longest_side, picture
+from taxostack_core.decode import decode, longest_side
 from taxostack_core.errors import UnreadablePhoto, UserError
 from taxostack_core.photos import HashedPhotoFiles, PhotoFiles, Photos, photo_hash
 from taxostack_core.progress import progress, say
@@ -135,7 +135,7 @@ def _read_some(job: tuple[PhotoFiles, int | None]) -> list[tuple[int, bytes] | s
     for row in range(len(photos)):
         try:
             data = photos.read(row)
-            pixels = picture(data, size or CHECK_SIZE)
+            pixels = decode(data, size or CHECK_SIZE)
             results.append((photo_hash(data), pixels.tobytes() if size else b""))
         except UnreadablePhoto as error:
             results.append(str(error))

@@ -68,12 +68,12 @@ def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None
 
 def in_children(work: Callable[[Job], Result], jobs: Iterable[Job], count: int) -> Iterator[Result]:
     """For work that holds the interpreter's lock. Results come in order."""
-    from loky import ProcessPoolExecutor
-
     # A daemon, such as a worker of multiprocessing.Pool, may not have children.
     if count == 1 or current_process().daemon:
         yield from map(work, jobs)
         return
+    from loky import ProcessPoolExecutor
+
     with ProcessPoolExecutor(count) as children:
         yield from in_order(work, jobs, children, 2 * count)
 
