@@ -108,7 +108,7 @@ def with_pandas(train: Simulated, new: Simulated, classes: int) -> list[Table]:
                 wide.add_prefix(f"raw_{source}_{kind}"), left_on="item", right_index=True
             )
     table = table.drop(columns=KEY)
-    return [Table(list(table), table.to_numpy(np.float32))]
+    return [Table(dict.fromkeys(table, 0), table.to_numpy(np.float32))]
 
 
 def both_ways(items: int) -> list[Callable[[], list[Table]]]:

@@ -85,7 +85,7 @@ def predict(run: Path) -> None:
             )
             totals.update({name: (top.best == labels[items]).sum() for name, top in layers.items()})
             totals["confidence"] += float(layers["final"].scores[:, 0].sum())
-            decided = Decided(layers["final"], np.zeros(len(items), bool))
+            decided = Decided(layers["final"], *np.zeros((2, len(items)), bool))
             yield prediction_rows(pd.Index(part.id_numbers), decided, model.taxonomy, None, 1)
 
     write_table(run / "predictions.parquet", frames())

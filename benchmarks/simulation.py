@@ -138,7 +138,7 @@ def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -
     catalog = Catalog(
         "simulated", ids, observed.offsets, photos, data.labels, taxonomy, numbers, numbers
     )
-    pixels = Pixels(photos, 16, run.path, 0, "simulated")
+    pixels = Pixels(photos, 16, run.path, nowhere, "simulated")
     scan = Scan(
         catalog,
         observed.hashes,

@@ -28,9 +28,9 @@ def pretrained_settings(name: str) -> Any:
 
 def input_size(spec: Backbone) -> int:
     """The nearest size that the architecture takes without dropping a border."""
+    settings = pretrained_settings(spec.name)
     if patch := re.search(r"patch(\d+)", spec.name):
         return max(round(spec.size / int(patch[1])), 2) * int(patch[1])
-    settings = pretrained_settings(spec.name)
     if settings.fixed_input_size:
         return int(settings.input_size[-1])
     smallest = (settings.min_input_size or [75 if "inception" in spec.name else 32])[-1]

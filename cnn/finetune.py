@@ -45,6 +45,7 @@ class TrainingJob:
     seed: int
     device: Device
     seconds: float | None
+    is_optional: bool
     first_stage: int = 0
 
 
@@ -120,13 +121,15 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         largest_piece(device, side),
         deadline,
         checkpoint,
+        job.is_optional,
     )
     curve = Trainer(task, feed, job.lessons, job.validation, settings).run()
-    # Label smoothing leaves a network unsure of itself, and long training too sure.
-    logits = _logits(task, feed, job.validation.rows, side)
-    temperature = fit_temperature(logits, job.validation.targets[0][:, 0])
-    for parameter in network.head.parameters():
-        parameter.data /= temperature
+    if job.validation:
+        # Label smoothing leaves a network unsure of itself, and long training too sure.
+        logits = _logits(task, feed, job.validation.rows, side)
+        temperature = fit_temperature(logits, job.validation.targets[0][:, 0])
+        for parameter in network.head.parameters():
+            parameter.data /= temperature
     scores = TopK.empty(len(job.scored))
     for rows in ragged.chunks(len(job.scored), 4096):
         scores[rows] = TopK.from_dense(softmax(_logits(task, feed, job.scored[rows], side)))

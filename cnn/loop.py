@@ -17,7 +17,7 @@ from cnn.feeding import Feed, to_device
 from cnn.gradients import Gradients, mixed_precision
 from cnn.schedule import StagedSchedule
 from taxostack_core import ragged
-from taxostack_core.clock import Deadline
+from taxostack_core.clock import Deadline, OutOfTime
 from taxostack_core.progress import progress
 from taxostack_core.storage import write_file
 
@@ -26,6 +26,8 @@ SHORTEST_ROUND = 10_000
 ROUNDS_PER_EPOCH = 10
 WARM_UP_STEPS, WARM_UP_SHARE = 20, 0.15
 ANNEALED_SHARE = 0.5
+# After the last plateau, the rate falls to zero over this share of the rounds so far.
+COOL_DOWN_SHARE = 0.2
 CHECKPOINT_EVERY_SECONDS = 10.0
 # Compiling takes about a minute, so it pays only on a GPU, and only over long epochs.
 COMPILE_FROM_EXAMPLES = 200_000
@@ -64,6 +66,8 @@ class LoopSettings:
     largest_piece: int = 4096
     deadline: Deadline = field(default_factory=Deadline)
     checkpoint: Path | None = None
+    # If the deadline comes before the warm-up's steps are done: give up, or else pass it.
+    is_optional: bool = False
 
 
 class Trainer:
@@ -103,6 +107,7 @@ class Trainer:
         started = saved = time.time()
         allowed = self.settings.deadline.at - started - self.validation_seconds
         rounds = self.settings.max_epochs * self.rounds_per_epoch
+        least_steps = min(WARM_UP_STEPS, len(self._batches()))
         with progress(
             self.settings.title, rounds * len(self.lessons) // self.rounds_per_epoch, allowed
         ) as advance:
@@ -111,9 +116,12 @@ class Trainer:
             def spent() -> float:
                 if not self.settings.deadline.is_set:
                     return 0
-                return ranks.from_leader((time.time() - started) / max(allowed, 1e-9))
+                share = ranks.from_leader((time.time() - started) / allowed if allowed > 0 else 1)
+                if share >= 1 and self.steps < least_steps and self.settings.is_optional:
+                    raise OutOfTime
+                return min(share, self.steps / least_steps)
 
-            while self.round < rounds and not self.schedule.finished and spent() < 1:
+            while self.round < rounds and self._cooled(self.round) < 1 and spent() < 1:
                 loss = self._train_round(rounds, spent, advance)
                 self.round += 1
                 self._review(loss)
@@ -129,6 +137,13 @@ class Trainer:
     def batch_size(self) -> int:
         doubled = self.settings.batch_size * 2 ** (self.schedule.stage - self.settings.first_stage)
         return int(min(max(doubled, 2 * ranks.world_size()), len(self.lessons)))
+
+    def _cooled(self, position: float) -> float:
+        """How far the cool-down has come, at a position that is counted in rounds."""
+        if not self.schedule.finished:
+            return 0
+        start = self.schedule.finished_at
+        return (position - start) / math.ceil(COOL_DOWN_SHARE * start)
 
     def _batches(self) -> np.ndarray:
         """Batches x examples. A short last batch is left out: one photo would break batch norm."""
@@ -148,12 +163,13 @@ class Trainer:
         batches, losses = self._batches(), []
         own = batches[:, ranks.rank() :: ranks.world_size()]
         for number, batch in enumerate(self._load(self.lessons, iter(own))):
-            done = max((self.round + number / len(batches)) / rounds, spent())
+            position = self.round + number / len(batches)
+            done = max(position / rounds, spent())
             if done >= 1:
                 break
             self.steps += 1
             warmth = max(self.steps / WARM_UP_STEPS, done / WARM_UP_SHARE)
-            factor = min(warmth, 1, (1 - done) / ANNEALED_SHARE)
+            factor = min(warmth, 1 - self._cooled(position), (1 - done) / ANNEALED_SHARE)
             for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
                 group["lr"] = rate * factor
             losses.append(self.gradients.accumulate(batch, self.schedule.stage, batches.shape[1]))
@@ -172,6 +188,8 @@ class Trainer:
         ranks.copy_leaders(self.task.buffers())
         if self.validation:
             point["validation"] = self._validation_loss(self.validation)
+            if not self.schedule.finished:
+                self.schedule.finished_at = self.round
             if self.schedule.observe(point["validation"]):
                 self.best_weights = {k: v.clone() for k, v in self.task.state_dict().items()}
         self.curve.append({name: value for name, value in point.items() if math.isfinite(value)})

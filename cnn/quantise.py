@@ -10,9 +10,17 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from taxostack_core.onnx_runner import INPUT
+from taxostack_core.graph import Graph
+from taxostack_core.model_folder import Parts
+from taxostack_core.onnx_runner import INPUT, OnnxEncoder
+from taxostack_core.row_sources import ByRow
+from taxostack_core.vectors import standardiser, unit_length
 
 CALIBRATION_PHOTOS = 24
+CHECKED_PHOTOS = 2 * CALIBRATION_PHOTOS
+# The mean cosine between a graph's standardised outputs and its int8 version's. On Grocery,
+# heads on ConvNeXt-T (0.99) and DINOv2-S (0.94) lose under 0.1 points, and on ResNet-50 (0.85) 0.4.
+LEAST_COSINE = 0.9
 
 
 class _Photos(quantization.CalibrationDataReader):
@@ -57,3 +65,20 @@ def to_int8(graph: bytes, pixels: np.ndarray, scratch: Path) -> bytes | None:
                 **options,
             )
         return result.read_bytes()
+
+
+def int8_if_faithful(graph: Graph, photos: ByRow, parts: Parts) -> Graph:
+    """Reads no label, so the choice is made first and every score comes from the chosen graph."""
+    if not graph.onnx_part or len(photos) < CHECKED_PHOTOS:
+        return graph
+    pixels = photos[np.random.default_rng(0).choice(len(photos), CHECKED_PHOTOS, replace=False)]
+    small = to_int8(parts.read(graph.onnx_part), pixels, parts.path)
+    if small is None:
+        return graph
+    encoders = OnnxEncoder.of(graph, parts), OnnxEncoder(small, parts.path)
+    exact, quick = (encoder(pixels[CALIBRATION_PHOTOS:]) for encoder in encoders)
+    mean, spread = standardiser(exact)
+    exact, quick = (unit_length((outputs - mean) / spread) for outputs in (exact, quick))
+    if (exact * quick).sum(axis=1).mean() < LEAST_COSINE:
+        return graph
+    return graph.model_copy(update={"onnx_part": parts.put(small, "onnx"), "int8": True})

@@ -5,12 +5,15 @@ Rank 0 runs the command. The others wait in `follow`, and join each training job
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+from taxostack_core.clock import OutOfTime
 
 Value = TypeVar("Value")
 
@@ -74,7 +77,8 @@ def lead(work: Callable[[Any], Value], job: object) -> Value:
 def follow() -> None:
     while shared := from_leader(None):
         work, job = shared
-        work(job)
+        with suppress(OutOfTime):  # Rank 0 meets it too, and goes on.
+            work(job)
 
 
 def dismiss() -> None:

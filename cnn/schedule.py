@@ -17,6 +17,8 @@ class StagedSchedule:
     stalled: int = 0
     stage_helped: bool = False
     finished: bool = False
+    # The round at which it finished, from which the learning rate is brought down.
+    finished_at: int = 0
 
     def observe(self, loss: float) -> bool:
         """Take one validation loss, and say whether it is the best so far."""
@@ -24,7 +26,7 @@ class StagedSchedule:
             self.best, self.stalled, self.stage_helped = loss, 0, True
             return True
         self.stalled += 1
-        if self.stalled >= self.patience:
+        if self.stalled >= self.patience and not self.finished:
             if self.stage_helped and self.stage + 1 < STAGES:
                 self.stage, self.stalled, self.stage_helped = self.stage + 1, 0, False
             else:

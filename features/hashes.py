@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from taxostack_core import ragged
 from taxostack_core.topk import TOP, TopK, pair_keys
@@ -38,6 +39,16 @@ class HashTable:
     def merged(self, other: "HashTable") -> "HashTable":
         columns = zip(vars(self).values(), vars(other).values(), strict=True)
         return HashTable.count(*map(np.concatenate, columns))
+
+    def holds(self, hashes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Whether each hash has been seen with that class."""
+        near = np.isin(self.hashes, hashes)
+        known = pd.MultiIndex.from_arrays([self.hashes[near], self.classes[near]])
+        return np.asarray(pd.MultiIndex.from_arrays([hashes, classes]).isin(known))
+
+    def uses(self, hashes: np.ndarray) -> np.ndarray:
+        ends = (np.searchsorted(self.hashes, hashes, side) for side in ("right", "left"))
+        return np.subtract(*(ragged.offsets_of(self.counts)[end] for end in ends))
 
     def look_up(self, hashes: np.ndarray) -> TopK:
         """The commonest classes of each hash, with their counts as scores."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from features.columns import Columns
+from features.columns import Columns, decreasing, increasing
 from taxostack_core import ragged
 from taxostack_core.candidates import Candidates
 from taxostack_core.topk import TOP, TopK
@@ -47,7 +47,7 @@ class Matches:
         ranks.ravel()[cell] = self._listed(np.tile(np.arange(TOP, dtype=np.float32), len(slot)))
         scores.ravel()[cell] = self._listed(self.scores.scores)
         return {
-            f"{name}_{kind}_photo{slot + 1}": values[slot, :-1]
-            for kind, values in (("rank", ranks), ("match", scores))
+            f"{name}_{kind}_photo{slot + 1}": column(values[slot, :-1])
+            for kind, values, column in (("rank", ranks, decreasing), ("match", scores, increasing))
             for slot in range(SLOTS)
         }

@@ -4,11 +4,12 @@ Training rows are built from a Memory of the other folds, and new items from a M
 everything. One code path serves both, so an item's own label cannot reach its features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from features.corrections import Corrections
 from features.hashes import HashTable
 from features.id_prior import IdPrior
 from features.neighbours import Bank
@@ -40,16 +41,16 @@ class Memory:
         owner = ragged.owners(observed.offsets)
         rows = np.flatnonzero(known.take(owner))
         hashes, photo_labels = observed.hashes.take(rows), labels.take(owner.take(rows))
-        counted = slice(None) if settings.hashes else slice(0)
         id_prior = IdPrior(np.zeros(0, np.int64), labels[:0])
         if observed.id_numbers is not None:
-            id_prior = IdPrior.sort(observed.id_numbers[known], labels[known])
+            numbered = known & (observed.id_numbers >= 0)
+            id_prior = IdPrior.sort(observed.id_numbers[numbered], labels[numbered])
         banks = {
             space: Bank.sample(vectors, observed.photo[rows], photo_labels, hashes)
             for space, vectors in observed.vectors.items()
         }
         class_counts = np.bincount(labels[known], minlength=class_count)
-        hash_table = HashTable.count(hashes[counted], photo_labels[counted])
+        hash_table = HashTable.count(hashes, photo_labels)
         return Memory(settings, class_counts, hash_table, id_prior, banks)
 
     def merged(self, other: "Memory") -> "Memory":
@@ -63,12 +64,25 @@ class Memory:
             {space: bank.merged(other.banks[space]) for space, bank in self.banks.items()},
         )
 
+    def corrected(self, corrections: Corrections) -> "Memory":
+        table = self.hash_table
+        classes = corrections.of_photos(table.hashes, table.classes)
+        banks = {
+            space: replace(bank, classes=corrections.of_photos(bank.hashes, bank.classes))
+            for space, bank in self.banks.items()
+        }
+        table = HashTable.count(table.hashes, classes, table.counts)
+        return replace(self, hash_table=table, banks=banks)
+
     def recall(self, observed: Observed) -> Recall:
         neighbours: dict[str, TopK] = {}
         for space, vectors in observed.vectors.items():
             photos, inverse = np.unique(observed.photo, return_inverse=True)
             neighbours[space] = self.banks[space].look_up(vectors[photos])[inverse]
-        return Recall(observed.offsets, self.hash_table.look_up(observed.hashes), neighbours)
+        hashes = TopK.empty(len(observed.hashes))
+        if self.settings.hashes:
+            hashes = self.hash_table.look_up(observed.hashes)
+        return Recall(observed.offsets, hashes, neighbours)
 
     @cached_property
     def frequency(self) -> np.ndarray:
@@ -85,4 +99,8 @@ class Memory:
         parts = nest(arrays)
         banks = {space: Bank(**bank) for space, bank in parts.get("banks", {}).items()}
         hash_table, id_prior = HashTable(**parts["hash_table"]), IdPrior(**parts["id_prior"])
+        if banks and not len(hash_table.hashes):
+            # With `hashes = false`, format 1 knew its photos only as neighbours.
+            bank = next(iter(banks.values()))
+            hash_table = HashTable.count(bank.hashes, bank.classes)
         return Memory(settings, parts["class_counts"], hash_table, id_prior, banks)

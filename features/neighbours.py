@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from features.hashes import HashTable
 from taxostack_core import ragged
 from taxostack_core.topk import TopK, pair_keys, softmax, split_keys
 from taxostack_core.vectors import nearest
@@ -33,7 +34,10 @@ class Bank:
         return Bank(vectors[photo[kept]].astype(np.float16), classes[kept], hashes[first[kept]])
 
     def merged(self, other: "Bank") -> "Bank":
-        return Bank(*map(np.concatenate, zip(self.columns(), other.columns(), strict=True)))
+        """Rows keep their places, and a photo is not held twice for one class."""
+        new = ~HashTable.count(self.hashes, self.classes).holds(other.hashes, other.classes)
+        columns = zip(self.columns(), other.columns(), strict=True)
+        return Bank(*(np.concatenate([own, more[new]]) for own, more in columns))
 
     def columns(self) -> tuple[np.ndarray, ...]:
         return self.vectors, self.classes, self.hashes

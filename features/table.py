@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from features.columns import Columns, Table
+from features.columns import Columns, Table, context, decreasing, increasing
 from features.matches import SLOTS, Matches
 from features.memory import Memory
 from features.observed import Observed
@@ -18,12 +18,6 @@ from taxostack_core.candidates import Candidates
 from taxostack_core.topk import TOP, TopK
 
 NEIGHBOURS_PROPOSED = 3
-# More of these can only speak for a candidate. The constraint also stops the trees from
-# learning fold artefacts, which all point the other way.
-RISING = (
-    "hash_total", "hash_share", "hash_photos", "class_rate", "pair_rate", "frequency", "id_share",
-    "_votes", "_cosine",
-)  # fmt: skip
 
 
 def propose(members: Sequence[TopK], recall: Recall, memory: Memory) -> Candidates:
@@ -49,7 +43,7 @@ def raw_table(offsets: np.ndarray, sources: dict[str, TopK], frequency: np.ndarr
         for kind in ("class", "value")
         for place in range(SLOTS * TOP)
     ]
-    return Table(names, values.reshape(len(photo), -1))
+    return Table(dict.fromkeys(names, 0), values.reshape(len(photo), -1))
 
 
 def level2_table(
@@ -71,18 +65,37 @@ def prior_columns(candidates: Candidates, observed: Observed, memory: Memory) ->
     """Level 3's further inputs."""
     columns = {}
     if memory.settings.frequency:
-        columns["frequency"] = memory.frequency[candidates.classes]
+        columns["frequency"] = increasing(memory.frequency[candidates.classes])
     if observed.id_numbers is not None:
         share = memory.id_prior.share(
             observed.id_numbers, candidates.owner, candidates.classes, memory.settings.id_window
         )
         overall = memory.class_counts[candidates.classes] / max(memory.class_counts.sum(), 1)
         share = np.where(observed.id_numbers[candidates.owner] < 0, overall, share)
-        columns["id_share"] = share
-        columns["lift_of_id_share"] = (share + 1e-5) / (overall + 1e-5)
+        columns["id_share"] = increasing(share)
+        columns["lift_of_id_share"] = increasing((share + 1e-5) / (overall + 1e-5))
         most = ragged.spread(np.maximum, share, candidates.offsets)
-        columns["relative_id_share"] = share / np.maximum(most, 1e-9)
+        columns["relative_id_share"] = increasing(share / np.maximum(most, 1e-9))
     return columns
+
+
+def level2_summary(scores: dict[str, np.ndarray], offsets: np.ndarray) -> Columns:
+    """Level 2's predictions and their statistics over each item's candidates, mean first."""
+    stacked = np.stack(list(scores.values()))
+    mean = stacked.mean(axis=0)
+    best, total = (ragged.spread(reduce, mean, offsets) for reduce in (np.maximum, np.add))
+    count = np.repeat(np.diff(offsets), np.diff(offsets))
+    square = ragged.spread(np.add, mean**2, offsets) / count
+    return {
+        "level2": increasing(mean),
+        "level2_disagreement": increasing(stacked.std(axis=0)),
+        "level2_best": context(best),
+        "level2_behind_best": decreasing(best - mean),
+        "level2_total": context(total),
+        "level2_share": increasing(mean / np.maximum(total, 1e-6)),
+        "level2_spread": context(np.sqrt(np.maximum(square - (total / count) ** 2, 0))),
+        "level2_rank": decreasing(ragged.ranks(mean, offsets)),
+    } | {f"level2_{name}": increasing(values) for name, values in scores.items()}
 
 
 def _source_columns(
@@ -96,32 +109,36 @@ def _source_columns(
     opinions = [
         mean if m is source else Matches(candidates, offsets, m).mean(m.scores) for m in members
     ]
+    best_log_mean = ragged.spread(np.maximum, log_mean, candidates.offsets)
     return {
-        "mean": mean,
-        "best": best,
-        "behind_best": best - mean,
-        "rank": ragged.ranks(mean, candidates.offsets),
-        "max": matches.largest(),
-        "log_mean": log_mean,
-        "behind_log_mean": ragged.spread(np.maximum, log_mean, candidates.offsets) - log_mean,
-        "first_choices": matches.mean(source.classes == source.classes[:, :1]),
-        "photos": matches.photos,
-        "candidates": np.diff(candidates.offsets)[candidates.owner],
-        "members_least": np.min(opinions, axis=0),
-        "members_most": np.max(opinions, axis=0),
-        "members_mean": np.mean(opinions, axis=0),
+        "mean": increasing(mean),
+        "best": context(best),
+        "behind_best": decreasing(best - mean),
+        "rank": decreasing(ragged.ranks(mean, candidates.offsets)),
+        "max": increasing(matches.largest()),
+        "log_mean": increasing(log_mean),
+        "behind_log_mean": decreasing(best_log_mean - log_mean),
+        "first_choices": increasing(matches.mean(source.classes == source.classes[:, :1])),
+        "photos": context(matches.photos),
+        "candidates": context(np.diff(candidates.offsets)[candidates.owner]),
+        "members_least": increasing(np.min(opinions, axis=0)),
+        "members_most": increasing(np.max(opinions, axis=0)),
+        "members_mean": increasing(np.mean(opinions, axis=0)),
     } | matches.by_slot("net")
 
 
 def _hash_columns(candidates: Candidates, recall: Recall) -> Columns:
     counts = recall.hashes.scores
     matches = Matches(candidates, recall.offsets, recall.hashes)
-    total = matches.total(counts)
+    total, shares = (
+        matches.total(counts),
+        counts / np.maximum(np.einsum("ij->i", counts), 1)[:, None],
+    )
     return {
-        "hash_total": total,
-        "hash_share": matches.mean(counts / np.maximum(np.einsum("ij->i", counts), 1)[:, None]),
-        "hash_photos": matches.total(counts > 0),
-        "hash_against": ragged.spread(np.add, total, candidates.offsets) - total,
+        "hash_total": increasing(total),
+        "hash_share": increasing(matches.mean(shares)),
+        "hash_photos": increasing(matches.total(counts > 0)),
+        "hash_against": decreasing(ragged.spread(np.add, total, candidates.offsets) - total),
     } | matches.by_slot("hash")
 
 
@@ -132,8 +149,8 @@ def _neighbour_columns(candidates: Candidates, recall: Recall) -> Columns:
         cosine = matches.largest()
         nearest = ragged.spread(np.maximum, cosine, candidates.offsets)
         by_rank = np.broadcast_to(1 / np.arange(1, near.scores.shape[1] + 1), near.scores.shape)
-        columns[f"{space}_votes"] = matches.mean(by_rank)
-        columns[f"{space}_cosine"] = cosine
-        columns[f"{space}_nearest"] = nearest
-        columns[f"{space}_relative_cosine"] = cosine - nearest
+        columns[f"{space}_votes"] = increasing(matches.mean(by_rank))
+        columns[f"{space}_cosine"] = increasing(cosine)
+        columns[f"{space}_nearest"] = context(nearest)
+        columns[f"{space}_relative_cosine"] = increasing(cosine - nearest)
     return columns

@@ -6,9 +6,9 @@ import numpy as np
 
 from features.columns import Table
 from taxostack_core.candidates import Candidates
-from taxostack_core.topk import pair_keys
+from taxostack_core.topk import pair_keys, split_keys
 
-RATE_COLUMNS = ["class_rate", "pair_rate"]
+RATE_COLUMNS = {"class_rate": 1, "pair_rate": 1}
 PRIOR_ROWS = 20
 ANY_LEADER = 2**30
 
@@ -28,8 +28,15 @@ class TargetRates:
 
     @staticmethod
     def learn(keys: np.ndarray, target: np.ndarray, probability: np.ndarray) -> "TargetRates":
-        distinct, inverse = np.unique(keys.ravel(), return_inverse=True)
-        surplus = np.bincount(inverse, np.tile(target - probability, len(keys)), len(distinct))
+        """A pair's surplus also counts, negated, for the reverse pair.
+
+        Otherwise "when A leads it is B" and "when B leads it is A" could both be learnt, which
+        is the inversion that held-out scores invite.
+        """
+        leader, candidate = split_keys(keys[1])
+        keys, gap = np.append(keys, pair_keys(candidate, leader)), target - probability
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        surplus = np.bincount(inverse, np.concatenate([gap, gap, -gap]), len(distinct))
         rates = surplus / (np.bincount(inverse, minlength=len(distinct)) + PRIOR_ROWS)
         # The last key is a stop for the search.
         return TargetRates(np.append(distinct, 2**63 - 1), np.append(rates, 0).astype(np.float32))

@@ -1,15 +1,19 @@
 """What model.json says about a classifier. Changing these types changes the stored format."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
+from features.corrections import Corrections
+from features.memory import Memory
 from stacking.policy import Policy
 from taxostack_core.config import Columns, EvidenceSettings, Routes
 from taxostack_core.graph import Graph
+from taxostack_core.model_folder import Migration, Parts, StoredCard
 from taxostack_core.taxonomy import Taxonomy
 
 EMBEDDING = "embedding"
+SELF_TRAINED = "self-trained"
 
 
 class TrunkCard(BaseModel):
@@ -47,6 +51,14 @@ class Members(BaseModel):
         """The heads that may answer alone, cheapest first."""
         return list(self.trunks)[: min(2, len(self.names) - 1)]
 
+    def as_fitted(self) -> "Members":
+        """Without those that pseudo-labels trained."""
+        kept = {
+            kind: {n: card for n, card in getattr(self, kind).items() if SELF_TRAINED not in n}
+            for kind in ("heads", "networks")
+        }
+        return self.model_copy(update=kept)
+
 
 class LayerCard(BaseModel):
     columns: list[str]
@@ -60,6 +72,15 @@ class StackCard(BaseModel):
     rates_part: str
     level2: LayerCard | None = None
     level3: LayerCard | None = None
+    # Members without held-out scores, which the trees have never met.
+    trained_once: list[str] = []
+
+
+class SelfTrained(BaseModel):
+    """The stack as pseudo-labels retrained it. Its `layer` may change answers that are in doubt."""
+
+    stack: StackCard
+    layer: str
 
 
 class Estimate(BaseModel):
@@ -83,7 +104,13 @@ class Student(BaseModel):
     held_out_part: str
 
 
-class ModelCard(BaseModel):
+def _from_format_1(card: dict[str, Any]) -> dict[str, Any]:
+    return card | {"has_unrecorded_items": bool(card.get("added_items"))}
+
+
+class ModelCard(StoredCard):
+    migrations: ClassVar[dict[int, Migration]] = {1: _from_format_1}
+
     kind: Literal["classifier"] = "classifier"
     labels: list[str]
     paths: list[tuple[str, ...]]
@@ -97,12 +124,24 @@ class ModelCard(BaseModel):
     # Items less close than this to every training photo are unlike anything seen.
     least_closeness: float
     thumbnails_part: str | None = None
-    # The last so many classes came from `add`.
+    # The hashes of photos that count as absent.
+    placeholders: tuple[int, ...] = ()
+    # What `add` brought since the fit. Its classes are the last ones.
     added_classes: int = 0
     added_items: int = 0
+    # Whether some of that is in no run's record, so that a fit could not replay it.
+    has_unrecorded_items: bool = False
+    corrections_part: str | None = None
+    self_trained: SelfTrained | None = None
     student: Student | None = None
     summary: Summary
 
     @property
     def taxonomy(self) -> Taxonomy:
         return Taxonomy(tuple(self.labels), tuple(self.paths))
+
+    def memory(self, parts: Parts) -> Memory:
+        return Memory.from_arrays(parts.arrays(self.memory_part), self.evidence)
+
+    def corrections(self, parts: Parts) -> Corrections:
+        return Corrections(**(parts.arrays(self.corrections_part) if self.corrections_part else {}))

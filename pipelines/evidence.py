@@ -1,5 +1,6 @@
 """From photo scores to the stackers' tables: the same steps for held-out items and new ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,8 @@ from features.columns import Columns, Table
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
-from features.table import level2_table, prior_columns, propose
-from stacking.blending import combine_routes, level2_summary
+from features.table import level2_summary, level2_table, prior_columns, propose
+from stacking.blending import route_weights
 from stacking.calibration import calibration_inputs
 from stacking.policy import Answer
 from taxostack_core import ragged
@@ -74,13 +75,23 @@ def level3_inputs(
 
 
 def layer_answers(
-    layer: str, scores: np.ndarray, candidates: Candidates, routes: Routes
+    layer: str, parts: Sequence[tuple[Candidates, np.ndarray]], routes: Routes
 ) -> dict[str, TopK]:
-    """`scores` is tables x rows. When both routes run, each is also given alone."""
-    answers = {layer: candidates.ranked(combine_routes(scores, routes))}
+    """Each part has some sources' scores for its candidates, as sources x rows.
+
+    When both routes run, each is also given alone.
+    """
+    sizes = [len(scores) for _, scores in parts]
+
+    def answer(route: Routes) -> TopK:
+        weights = np.split(route_weights(route, sum(sizes)), np.cumsum(sizes)[:-1])
+        entries = [(c.owner, c.classes, w @ s) for (c, s), w in zip(parts, weights, strict=True)]
+        rows, classes, scores = map(np.concatenate, zip(*entries, strict=True))
+        return TopK.from_entries(rows, classes, scores, len(parts[0][0].offsets) - 1)
+
+    answers = {layer: answer(routes)}
     if routes == "both":
-        answers[f"{layer} joint"] = candidates.ranked(combine_routes(scores, "joint"))
-        answers[f"{layer} separate"] = candidates.ranked(combine_routes(scores, "separate"))
+        answers |= {f"{layer} joint": answer("joint"), f"{layer} separate": answer("separate")}
     return answers
 
 

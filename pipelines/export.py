@@ -58,9 +58,10 @@ def _classifier(folder: ModelFolder, member: str | None) -> Checked:
     predictor = Predictor(folder.path, "cpu")
     card, members = predictor.card, predictor.card.members
     networks = {} if card.added_classes else members.networks
+    weights = (card.self_trained or card).stack.weights
     choices = sorted(
         (set(members.heads) - {EMBEDDING}) | set(networks),
-        key=lambda n: (-card.stack.weights[n], n),
+        key=lambda n: (-weights.get(n, 0), n),
     )
     choices = [STUDENT] * bool(card.student) + choices
     name = member or next(iter(choices), "")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from features.columns import Columns, Table
+from features.columns import Column, Columns, Table
 from features.memory import Memory
 from features.observed import Observed
 from features.recall import Recall
@@ -40,7 +40,7 @@ class HeldOut:
     answers: dict[str, TopK]
     candidates: Candidates
     priors: Columns
-    columns: list[str]
+    columns: dict[str, int]
     weights: dict[str, float]
     memory_part: str
     rates_part: str
@@ -58,7 +58,7 @@ class HeldOut:
             recall=Recall(recall["offsets"], TopK(**recall["hashes"]), neighbours),
             answers={name: TopK(**arrays["answers"][name]) for name in facts.pop("answers")},
             candidates=Candidates(**arrays["candidates"]),
-            priors=arrays.get("priors", {}),
+            priors={n: Column(arrays["priors"][n], m) for n, m in facts.pop("priors").items()},
             problem=Problem(folder),
             **facts,
         )
@@ -71,7 +71,7 @@ class HeldOut:
 
 def held_out_cases(run: Run, state: Level1, items: Items) -> HeldOut:
     config = state.config
-    numbers = items.catalog.id_numbers() if config.evidence.id_prior else None
+    numbers = items.catalog.id_numbers(strict=False) if config.evidence.id_prior else None
     unit = run.unit(
         "cases",
         items.key,
@@ -132,22 +132,21 @@ class _Builder:
             labels = np.append(labels, guesses)
         candidates = Candidates.concatenate([chunk.candidates for chunk in self.chunks])
         fold = folds.assignment[0, item]
+        priors = {
+            name: np.concatenate([chunk.priors[name].values for chunk in self.chunks])
+            for name in self.chunks[0].priors
+        }
         held_out = HeldOut(
             item=item,
             fold=fold,
-            truth=Truth(
-                self.labels[item], view_of, np.unique(folds.groups[item], return_inverse=True)[1]
-            ),
+            truth=self.items.truth(item, view_of),
             recall=Recall.concatenate(recalls),
             answers={
                 name: TopK.concatenate([part[name] for part in answers]) for name in answers[0]
             },
             candidates=candidates,
-            priors={
-                name: np.concatenate([chunk.priors[name] for chunk in self.chunks])
-                for name in self.chunks[0].priors
-            },
-            columns=[],
+            priors={},
+            columns={},
             weights={},
             memory_part="",
             rates_part="",
@@ -158,12 +157,13 @@ class _Builder:
         facts = {
             "answers": list(held_out.answers),
             "columns": columns,
+            "priors": {name: column.monotone for name, column in self.chunks[0].priors.items()},
             "weights": self._with_members_trained_once(weights),
             "memory_part": self.run.parts.put_arrays(flatten(memory)),
             "rates_part": self.run.parts.put_arrays(vars(rates)),
         }
         write_json(folder / "facts.json", facts)
-        write_arrays(folder / "cases", flatten(held_out))
+        write_arrays(folder / "cases", flatten(held_out) | flatten({"priors": priors}))
 
     def _sample(self) -> tuple[np.ndarray, list[Observed]]:
         """Items that every member has held out, with the members' scores in each view."""
@@ -230,7 +230,7 @@ class _Builder:
 
     def _write_rows(
         self, held_out: HeldOut, target: np.ndarray, fold: np.ndarray
-    ) -> tuple[list[str], TargetRates]:
+    ) -> tuple[dict[str, int], TargetRates]:
         """The target rates come last, because each fold's need the rows of all the others."""
         claimed = np.hstack([[t.values[:, 0] for t in chunk.tables] for chunk in self.chunks])
         rate_tables, rates = cross_fitted_rates(held_out.candidates, claimed, target, fold)

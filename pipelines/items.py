@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stacking.policy import Truth
+from stacking.statistics import expected_clump
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
-from taxostack_core.folds import NEVER_HELD_OUT, Folds
+from taxostack_core.folds import NEVER_HELD_OUT, Folds, joined, linked
 from taxostack_core.photos import PhotoFiles
 from taxostack_core.run_store import Run
 from taxostack_core.scan import Pixels, Scan
@@ -80,6 +82,15 @@ class Items:
             folds.groups[owner],
         )
 
+    def truth(self, item: np.ndarray, view: np.ndarray) -> Truth:
+        """For held-out cases, each of which is an item in a view."""
+        items, case = np.unique(item, return_inverse=True)
+        offsets, rows = ragged.select(self.catalog.offsets, items)
+        sharing = linked(len(items), ragged.owners(offsets), self.scan.photo[rows])
+        groups = np.unique(self.folds.groups[items], return_inverse=True)[1]
+        clump = expected_clump(joined(self.catalog.groups[items], sharing), groups)
+        return Truth(self.catalog.labels[item], view, groups[case], clump[case])
+
     def store(self, run: Run) -> str:
         catalog, pixels, photos = self.catalog, self.scan.pixels, self.catalog.photos
         assert isinstance(photos, PhotoFiles)
@@ -89,7 +100,7 @@ class Items:
             "taxonomy": [catalog.taxonomy.labels, catalog.taxonomy.paths],
             "paths": photos.paths,
             "skipped": self.scan.skipped,
-            "pixels": [self.scan.folder.name, pixels.size, pixels.cached, pixels.key],
+            "pixels": [self.scan.folder.name, pixels.size, pixels.key],
         }
 
         def build(folder: Path) -> None:
@@ -103,13 +114,15 @@ class Items:
                 "hashes": self.scan.hashes,
                 "photo": self.scan.photo,
                 "readable": self.scan.readable,
+                "slots": pixels.slots,
             }
             arrays |= {"assignment": self.folds.assignment, "fold_groups": self.folds.groups}
             write_arrays(folder / "arrays.safetensors", arrays)
 
         ids = [digest(catalog.ids[part].tolist()) for part in ragged.slices(len(catalog), 2**16)]
         names = facts | {"paths": photos.paths.tolist()}
-        return run.unit("items", self.key, ids, catalog.places, names).ensure(build).name
+        unit = run.unit("items", self.key, ids, catalog.places, names, pixels.slots)
+        return unit.ensure(build).name
 
     @staticmethod
     def load(run: Run, name: str) -> "Items":
@@ -127,10 +140,11 @@ class Items:
             place_unit=facts["place_unit"],
             **{name: arrays[name] for name in ("offsets", "labels", "groups", "places")},
         )
-        unit, size, cached, key = facts["pixels"]
+        unit, size, *_, key = facts["pixels"]
         cache = run.units / unit / "pixels"
         first = np.unique(arrays["photo"], return_index=True)[1]
-        pixels = Pixels(photos.take(first), size, cache, cached if cache.exists() else 0, key)
+        slots = arrays.get("slots", np.arange(len(first)))
+        pixels = Pixels(photos.take(first), size, cache, slots, key)
         scan = Scan(
             catalog,
             arrays["hashes"],

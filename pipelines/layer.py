@@ -1,8 +1,9 @@
 """Fits one layer's learners in turn, as far as time allows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from pipelines.card import LayerCard
 from stacking.cross_fit import Fitted, Problem, cross_fit, is_fitted
 from stacking.learners import LEARNERS
 from taxostack_core.clock import Deadline
@@ -39,3 +40,8 @@ def fit_layer(
             seconds_per_cost = seconds_per_cost if is_cached else (time.time() - started) / cost
     left_out = [name for name in learners if name not in fitted]
     return fitted, [f"{title} had no time for {', '.join(left_out)}."] * bool(left_out)
+
+
+def layer_card(run: Run, columns: Iterable[str], fitted: dict[str, Fitted]) -> LayerCard:
+    parts = {name: run.parts.put(learner.model, "trees") for name, learner in fitted.items()}
+    return LayerCard(columns=list(columns), learner_part=parts)

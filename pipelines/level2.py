@@ -1,10 +1,9 @@
 """Level 2: tree learners say, for each (item, candidate), whether that is the class."""
 
-from pipelines.card import LayerCard
 from pipelines.command import RunFolder, run_command
 from pipelines.held_out import held_out_cases
 from pipelines.items import Items
-from pipelines.layer import fit_layer
+from pipelines.layer import fit_layer, layer_card
 from pipelines.state import Level1, Level2
 from taxostack_core.clock import Deadline
 from taxostack_core.run_store import Run, claim_run
@@ -23,13 +22,8 @@ def level2(run: Run, state: Level1, items: Items, deadline: Deadline) -> Level2:
         config,
         deadline.share(SHARE_OF_STACK_TIME),
     )
-    parts = {name: run.parts.put(learner.model, "trees") for name, learner in fitted.items()}
-    layer = LayerCard(columns=cases.columns, learner_part=parts) if fitted else None
-    result = Level2(
-        level1=digest(state), held_out=cases.problem.folder.name, layer=layer, notes=notes
-    )
-    run.record("level2", result)
-    return result
+    layer = layer_card(run, cases.columns, fitted) if fitted else None
+    return Level2(level1=digest(run.recorded("level1", "")), layer=layer, notes=notes)
 
 
 def main(run_folder: RunFolder) -> None:
@@ -37,6 +31,7 @@ def main(run_folder: RunFolder) -> None:
     with claim_run(run_folder) as run:
         state = Level1.of(run)
         result = level2(run, state, Items.load(run, state.items), Deadline())
+        run.record("level2", result)
     print("\n".join([*(result.layer.learner_part if result.layer else []), *result.notes]))
 
 

@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from features.columns import Table
-from pipelines.card import LayerCard, ModelCard, StackCard
+from pipelines.card import StackCard
 from pipelines.command import RunFolder, run_command
 from pipelines.evidence import layer_answers, level3_inputs
-from pipelines.held_out import HeldOut
+from pipelines.held_out import HeldOut, held_out_cases
 from pipelines.items import Items
-from pipelines.layer import fit_layer
+from pipelines.layer import fit_layer, layer_card
 from pipelines.problem import write_problem
-from pipelines.publish import publish
+from pipelines.publish import Stacked, publish
 from pipelines.report.table import summary_table
 from pipelines.state import Level1, Level2
+from pipelines.succession import current_model, require_additions_kept
 from stacking.blending import mixture_weights
 from stacking.cross_fit import Fitted, Problem, cross_fit
 from taxostack_core import ragged
@@ -28,36 +29,36 @@ WEIGHT_ROWS = 100_000
 ROWS_PER_CHUNK = 50_000
 
 
-def level3(run: Run, state: Level1, below: Level2, items: Items, deadline: Deadline) -> ModelCard:
+def level3(run: Run, state: Level1, below: Level2, items: Items, deadline: Deadline) -> Stacked:
     config, routes = state.config, state.config.stack.routes
-    cases = HeldOut.load(run.units / below.held_out)
+    cases = held_out_cases(run, state, items)
     stack = StackCard(
-        weights=cases.weights, routes=routes, rates_part=cases.rates_part, level2=below.layer
+        weights=cases.weights,
+        routes=routes,
+        rates_part=cases.rates_part,
+        trained_once=[name for name in state.members.names if name not in state.scores],
     )
     answers, notes = dict(cases.answers), [*state.notes, *below.notes]
     if below.layer:
         lower = {
-            n: cross_fit(run, cases.problem, n, config.seed, n).scores
-            for n in below.layer.learner_part
+            n: cross_fit(run, cases.problem, n, config.seed, n) for n in below.layer.learner_part
         }
-        answers |= layer_answers(
-            "level2", np.mean(list(lower.values()), axis=0), cases.candidates, routes
-        )
-        problem = _problem(run, state, cases, lower)
+        stack.level2 = layer_card(run, cases.columns, lower)
+        scores = np.mean([learner.scores for learner in lower.values()], axis=0)
+        answers |= layer_answers("level2", [(cases.candidates, scores)], routes)
+        problem = _problem(run, state, cases, {name: lower[name].scores for name in lower})
         fitted, more_notes = fit_layer(
             run, "Level 3", problem, config.stack.level3, config, deadline
         )
         notes += more_notes
         if fitted:
             scores, weights = _weighted_mean(fitted, problem)
-            answers |= layer_answers("level3", scores, cases.candidates, routes)
-            stack.level3 = LayerCard(
-                columns=read_json(problem.folder / "columns.json"),
-                learner_part={name: run.parts.put(fitted[name].model, "trees") for name in weights},
-                weights=weights,
-            )
+            answers |= layer_answers("level3", [(cases.candidates, scores)], routes)
+            columns = read_json(problem.folder / "columns.json")
+            stack.level3 = layer_card(run, columns, {name: fitted[name] for name in weights})
+            stack.level3.weights = weights
     real = {name: top[: len(cases.item)] for name, top in answers.items()}
-    return publish(run, state, items, cases, stack, real, notes)
+    return Stacked(stack, cases, real, notes)
 
 
 def _problem(run: Run, state: Level1, cases: HeldOut, lower: dict[str, np.ndarray]) -> Problem:
@@ -76,7 +77,7 @@ def _problem(run: Run, state: Level1, cases: HeldOut, lower: dict[str, np.ndarra
         kept = write_problem(Problem(folder), chunks, cases.problem.rows()["target"], fold)
         write_json(folder / "columns.json", kept)
 
-    unit = run.unit("level3", cases.problem.folder.name, list(lower), state.config.seed)
+    unit = run.unit("level3", cases.problem.folder.name, lower)
     return Problem(unit.ensure(build))
 
 
@@ -105,9 +106,13 @@ def main(run_folder: RunFolder) -> None:
     with claim_run(run_folder) as run:
         state = Level1.of(run)
         below = Level2.model_validate(run.recorded("level2", "python -m pipelines.level2"))
-        if below.level1 != digest(state):
+        if below.level1 != digest(run.recorded("level1", "")):
             raise UserError("Level 1 has changed. Run `python -m pipelines.level2` again first.")
-        print(summary_table(level3(run, state, below, Items.load(run, state.items), Deadline())))
+        items, old = Items.load(run, state.items), current_model(run)
+        if old and old.memory_part != state.includes:
+            require_additions_kept(run, items.scan, state.placeholders)
+        card = publish(run, state, items, level3(run, state, below, items, Deadline()))
+        print(summary_table(card))
 
 
 if __name__ == "__main__":

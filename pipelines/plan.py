@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pipelines.members.int8 import CHECKED_PHOTOS
-from pipelines.members.networks import network_name, trunk_of
+from pipelines.members.networks import trunk_of
 from pipelines.members.trunks import TrunkRunner
 from pipelines.state import Plan
 from taxostack_core.clock import Deadline, duration
@@ -16,7 +15,7 @@ DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"
 FIRST_TRUNK_SHARE = 0.3
 # Each with a guess at its cost beside the one before, and the least size at which it adds anything.
-FURTHER_TRUNKS = ((CONVNEXT, 6, 0.42), (DINO_SMALL, 1.4, 0.7))
+FURTHER_TRUNKS = ((CONVNEXT, 4.5, 0.42), (DINO_SMALL, 1.4, 0.7))
 CDISCOUNT = (
     "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
     "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",
@@ -27,6 +26,8 @@ MANY_PHOTOS = 15_000
 # Time grows a little more slowly than the number of pixels.
 SIZE_EXPONENT = 1.8
 SLACK = 1.08
+# A download that takes more than this share of the limit has shrunk the plan.
+SLOW_DOWNLOAD = 0.02
 STACK_SHARE = 0.15
 STACK_SECONDS_PER_ITEM = 0.012
 # Fine-tuning costs about three forward passes a photo, and is not worth starting for less.
@@ -68,7 +69,7 @@ class Planner:
 
     def _as_told(self, plan: Plan) -> None:
         config = self.config
-        plan.networks = list(config.networks or ())
+        plan.networks = list(dict.fromkeys(config.networks or ()))
         if config.preset == "cdiscount" and config.networks is None:
             plan.networks = [
                 Network(
@@ -78,14 +79,14 @@ class Planner:
                     from_head=False,
                     mode="once" if number else "kfold",
                 )
-                for number, name in enumerate(config.backbones or CDISCOUNT)
+                for number, name in enumerate(dict.fromkeys(config.backbones) or CDISCOUNT)
             ]
         started_from = [trunk_of(network) for network in plan.networks if network.from_head]
         plan.trunks = list(dict.fromkeys([*(config.trunks or ()), *started_from]))
         plan.trunk_seconds = [0] * len(plan.trunks)
 
     def _left(self, plan: Plan) -> float:
-        return self.deadline.left - plan.stack_seconds - plan.int8_seconds - sum(plan.trunk_seconds)
+        return self.deadline.left - plan.stack_seconds - sum(plan.trunk_seconds)
 
     @property
     def _tunes_once(self) -> bool:
@@ -98,7 +99,7 @@ class Planner:
         # Networks need most of the time when they are the point of the plan.
         share = 0.25 if config.preset == "finetune" else 1
         if config.backbones:
-            for number, name in enumerate(config.backbones):
+            for number, name in enumerate(dict.fromkeys(config.backbones)):
                 self._add_trunk(plan, name, share / (len(config.backbones) - number))
             return
         per_photo = self._add_trunk(plan, MOBILENET, FIRST_TRUNK_SHARE * share)
@@ -132,18 +133,17 @@ class Planner:
             seconds = 0.0
             if self.deadline.is_set:
                 per_photo = runner.seconds_per_photo() / scale
-                seconds = self._trunk_seconds(runner, per_photo * scale)
+                seconds = self._trunk_seconds(per_photo * scale)
+            # Measuring took time too.
+            allowed = self._left(plan) * share
             if seconds <= allowed or is_last_resort:
-                if plan.trunks and config.int8 and seconds and not self.on_gpu:
-                    cost = int8_seconds(runner.parameters, per_photo * scale)
-                    plan.int8_seconds += cost * (cost < allowed - seconds)
                 plan.trunks.append(runner.spec)
                 plan.trunk_seconds.append(seconds)
                 return per_photo
         return None
 
-    def _trunk_seconds(self, runner: TrunkRunner, per_photo: float) -> float:
-        storing_and_heads = 2 + runner.parameters * 9e-8 + self.photos * 2.5e-4
+    def _trunk_seconds(self, per_photo: float) -> float:
+        storing_and_heads = 2 + self.photos * 2.5e-4
         return SLACK * per_photo * self.photos + storing_and_heads
 
     def _add_networks(self, plan: Plan) -> None:
@@ -171,13 +171,11 @@ class Planner:
                     plan.networks = [tuned(trunk, frozen=frozen)]
 
 
-def int8_seconds(parameters: float, per_photo: float) -> float:
-    return 2 + parameters * 1.5e-7 + CHECKED_PHOTOS * per_photo
-
-
 def describe(plan: Plan, limit: float | None) -> str:
     lines = [f"Plan for {duration(limit)}:" if limit else "Plan:"]
     for trunk, seconds in zip(plan.trunks, plan.trunk_seconds, strict=True):
-        lines.append(f"  trunk {trunk.title}" + (f", about {duration(seconds)}" if seconds else ""))
-    lines += [f"  {network_name(network)} ({network.mode})" for network in plan.networks]
+        lines.append(
+            f"  trunk {plan.name_of(trunk)}" + (f", about {duration(seconds)}" if seconds else "")
+        )
+    lines += [f"  {plan.name_of(network)} ({network.mode})" for network in plan.networks]
     return "\n".join([*lines, f"  levels 2 and 3 on {plan.stack_items:,} items"])

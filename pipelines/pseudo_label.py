@@ -1,6 +1,7 @@
 """Retrains one level on confident predictions for unlabelled items.
 
-Those items join every fold's training side and no held-out side, so no figure counts them.
+The model as fitted stays, and gives every confidence. What is retrained stands beside it, and only
+chooses the class of items in doubt. So no pseudo-label can reach a calibration or a threshold.
 """
 
 import sys
@@ -12,15 +13,20 @@ import pandas as pd
 from typer import Argument, Option
 
 from features.observed import Observed
-from pipelines.card import ModelCard
+from pipelines.card import SELF_TRAINED, ModelCard, SelfTrained
 from pipelines.command import IdColumn, ImageColumn, RunFolder, Scores, column_options, run_command
-from pipelines.held_out import write_labelled
+from pipelines.evidence import with_familiarity
+from pipelines.held_out import held_out_cases, write_labelled
+from pipelines.items import Items
+from pipelines.level2 import level2
+from pipelines.level3 import level3
 from pipelines.members.training_set import Guessed
 from pipelines.prediction.batches import Batch
-from pipelines.prediction.predictor import Outside, Predictor, Request
+from pipelines.prediction.predictor import Outside, Predictor
+from pipelines.publish import expected_accuracy, report_held_out
 from pipelines.report.table import summary_table
-from pipelines.stages import fit_stack
 from pipelines.state import Level1, Pseudo, relative
+from stacking.policy import LAYERS, overruled
 from taxostack_core import ragged
 from taxostack_core.clock import Deadline
 from taxostack_core.errors import UserError
@@ -28,7 +34,7 @@ from taxostack_core.progress import progress, say
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.run_store import Run, claim_run
 from taxostack_core.scan import Scan, scan
-from taxostack_core.storage import flatten
+from taxostack_core.storage import flatten, nest
 from taxostack_core.topk import TopK
 from taxostack_core.workers import apart_from_trees
 
@@ -53,58 +59,99 @@ def pseudo_label(
         catalog = read_new_catalog(data, state.config.columns, columns)
         outside = predictor.outside(scores, catalog)
         scanned = scan(catalog, run, state.members.side, state.config.cache_gb)
-        remembered = None
+        # A training photo has a real label already.
+        is_new = predictor.memory.hash_table.uses(scanned.hashes) == 0
+        is_new &= ~np.isin(scanned.hashes, predictor.card.placeholders)
+        if not is_new.any():
+            say(f"Every photo in {catalog.source} was trained on, so the model is unchanged.")
+            return predictor.card
+        scanned = scanned.with_photos(is_new)
+        items, remembered = Items.load(run, state.items), None
         for _ in range(rounds):
             predictor = Predictor(run.path, state.config.device)
             predictor.members.capacity = sys.maxsize
             # Trunks are frozen, so later rounds reuse their features.
             predictor.members.remembered |= remembered or {}
             remembered = {name: predictor.members.remembered[name] for name in state.members.trunks}
-            items, labels, observed = _confident(predictor, scanned, outside, confidence)
-            say(f"Pseudo-labelled {len(items):,} of {len(scanned.catalog):,} items")
+            chosen, labels, observed = _confident(predictor, scanned, outside, confidence)
+            say(f"Pseudo-labelled {len(chosen):,} of {len(scanned.catalog):,} items")
+            retrained = state.model_copy(deep=True, update={"pseudo": None})
             if level == 1:
                 hashes = pd.unique(scanned.hashes)
                 features = {
                     name: np.stack([remembered[name][key][: trunk.width] for key in hashes])
                     for name, trunk in state.members.trunks.items()
                 }
-                offsets, rows = ragged.select(scanned.catalog.offsets, items)
+                offsets, rows = ragged.select(scanned.catalog.offsets, chosen)
                 guessed = Guessed(
                     scanned.pixels,
                     features,
                     scanned.photo[rows],
                     np.repeat(labels, np.diff(offsets)),
                 )
-                state = apart_from_trees(_refit, run, state, guessed)
-                state.pseudo = None
+                retrained = apart_from_trees(_refit, run, retrained, guessed)
             else:
-                state.pseudo = Pseudo(level=level, cases=_store_cases(run, observed, labels))
-            state.notes = [note for note in state.notes if not note.startswith("Retrained")]
-            state.notes.append(
-                f"Retrained at level {level} with {len(items):,} pseudo-labels, which no "
-                "figure counts."
+                retrained.pseudo = Pseudo(level=level, cases=_store_cases(run, observed, labels))
+            note = (
+                f"Retrained at level {level} with {len(chosen):,} pseudo-labels. They may change "
+                "answers that are in doubt, and raise no confidence or figure."
             )
-            run.record("level1", state)
-            card = fit_stack(run, state, Deadline())
+            card = _with_self_trained(run, predictor.card, state, retrained, items, level, note)
         return card
+
+
+def _with_self_trained(
+    run: Run, card: ModelCard, state: Level1, retrained: Level1, items: Items, level: int, note: str
+) -> ModelCard:
+    layer = max(card.policy.layer, LAYERS[level - 1], key=LAYERS.index)
+    unused = dict.fromkeys(LAYERS[LAYERS.index(layer) + 1 :], ())
+    retrained.config = retrained.config.changed(stack=unused)
+    stacked = level3(run, retrained, level2(run, retrained, items, Deadline()), items, Deadline())
+    if layer not in stacked.layers:
+        raise UserError(f"There are too few items, or no learners, to retrain {layer}.")
+    card.members, names = card.members.as_fitted(), {}
+    for kind in ("heads", "networks"):
+        own = getattr(card.members, kind)
+        for name, member in getattr(retrained.members, kind).items():
+            if member != own.get(name):
+                names[name] = f"{name}, {SELF_TRAINED}"
+                own[names[name]] = member
+    stack = stacked.card
+    stack.weights = {names.get(name, name): weight for name, weight in stack.weights.items()}
+    stack.trained_once = [names.get(name, name) for name in stack.trained_once]
+    card.self_trained = SelfTrained(stack=stack, layer=layer)
+    # The pseudo-labels came from a model that saw every fold. So held-out items can show a
+    # loss, but a gain may be a leak.
+    cases = held_out_cases(run, state, items)
+    before = TopK(**nest(run.model.arrays(card.held_out_part))["cascade"])
+    after = overruled(before, stacked.layers[layer].best)
+    estimates = zip(*(expected_accuracy(top, cases.truth) for top in (before, after)), strict=True)
+    card.summary.expected = [min(pair, key=lambda e: e.accuracy) for pair in estimates]
+    card.summary.notes = [*(n for n in card.summary.notes if not n.startswith("Retrained")), note]
+    run.model.publish(card, run.parts)
+    report_held_out(run, card, state, items, cases, before)
+    return card
 
 
 def _confident(
     predictor: Predictor, scanned: Scan, outside: Outside, confidence: float
 ) -> tuple[np.ndarray, np.ndarray, Observed]:
     """The confident items, their predicted classes, and what the members say of them."""
-    catalog, tops, parts = scanned.catalog, [], []
+    catalog, card, tops, parts = scanned.catalog, predictor.card, [], []
+    stack, policy = predictor.self_trained or predictor.stack, card.policy
+    layer = (card.self_trained or policy).layer
     with progress("Predicting", len(catalog)) as advance:
         for batch in Batch.of_scan(scanned):
-            everything, card = np.arange(len(batch.catalog)), predictor.card
-            parts.append(
-                predictor.members.observe(
-                    batch, everything, card.members.names, predictor.memory.banks, outside
-                )
+            everything = np.arange(len(batch.catalog))
+            observed = predictor.members.observe(
+                batch, everything, card.members.names, predictor.memory.banks, outside
             )
-            decided = predictor.decide(batch, Request(cascade=False), outside)
-            decided.top.scores[decided.is_novel] = 0
-            tops.append(decided.top)
+            recall = predictor.memory.recall(observed)
+            answer = with_familiarity(stack.layers(observed, recall, layer)[layer], recall)
+            top = policy.decide({policy.layer: answer}, cascade=False)
+            top.scores[recall.closeness() < card.least_closeness] = 0
+            tops.append(top)
+            parts.append(observed)
             advance(len(everything))
     top = TopK.concatenate(tops)
     items = np.flatnonzero(top.scores[:, 0] >= max(confidence, 1e-6))

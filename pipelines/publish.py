@@ -1,6 +1,6 @@
 """Turns held-out answers into a finished model: its policy, its expected accuracy, its report."""
 
-from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,11 +13,10 @@ from pipelines.items import Items
 from pipelines.report.findings import Findings
 from pipelines.report.page import write_report
 from pipelines.state import Level1
+from pipelines.succession import replace_model
 from pipelines.thumbnails import Thumbnails
 from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
-from stacking.statistics import effective_count, wilson_interval
-from taxostack_core.errors import UserError
-from taxostack_core.progress import say
+from stacking.statistics import chance_agreement, wilson_interval
 from taxostack_core.run_store import Run
 from taxostack_core.storage import flatten
 from taxostack_core.topk import TopK
@@ -26,9 +25,32 @@ from taxostack_core.topk import TopK
 NOVEL_SHARE = 0.01
 
 
-def estimate(correct: np.ndarray, groups: np.ndarray) -> Estimate:
-    low, high = wilson_interval(float(correct.mean()), effective_count(correct, groups))
-    return Estimate(accuracy=float(correct.mean()), low=low, high=high)
+@dataclass(frozen=True)
+class Stacked:
+    """The fitted trees, and every member's and layer's answer for each held-out case."""
+
+    card: StackCard
+    cases: HeldOut
+    layers: dict[str, TopK]
+    notes: list[str]
+
+
+def estimate(accuracy: float, count: float) -> Estimate:
+    low, high = wilson_interval(accuracy, count)
+    return Estimate(accuracy=accuracy, low=low, high=high)
+
+
+def expected_accuracy(answers: TopK, truth: Truth) -> list[Estimate]:
+    """For each view. It is never below chance: only held-out items can be.
+
+    Where labels balance out among like photos, holding some out leaves the others in the majority.
+    """
+    estimates = []
+    for view in np.unique(truth.view):
+        cases, best = truth[truth.view == view], answers.best[truth.view == view]
+        accuracy = max(float((best == cases.labels).mean()), chance_agreement(best, cases.labels))
+        estimates.append(estimate(accuracy, cases.effective_count(best == cases.labels)))
+    return estimates
 
 
 def held_out_arrays(truth: Truth, decisions: dict[str, TopK]) -> dict[str, np.ndarray]:
@@ -36,15 +58,8 @@ def held_out_arrays(truth: Truth, decisions: dict[str, TopK]) -> dict[str, np.nd
     return flatten({"truth": truth, **decisions})
 
 
-def publish(
-    run: Run,
-    state: Level1,
-    items: Items,
-    cases: HeldOut,
-    stack: StackCard,
-    layers: dict[str, TopK],
-    notes: list[str],
-) -> ModelCard:
+def publish(run: Run, state: Level1, items: Items, stacked: Stacked) -> ModelCard:
+    stack, cases, layers, notes = stacked.card, stacked.cases, stacked.layers, stacked.notes
     truth, catalog = cases.truth, items.catalog
     exits = state.members.exits
     answers = {
@@ -59,7 +74,7 @@ def publish(
             f"The model uses {policy.layer}: {' and '.join(unused)} did not beat it on "
             "held-out items.",
         ]
-    if once := [name for name in state.members.names if name not in layers]:
+    if once := stack.trained_once:
         notes = [
             *notes,
             f"Trained once, so in the model but not in these figures: {', '.join(once)}.",
@@ -71,9 +86,7 @@ def publish(
             name: [float((top.best == truth.labels)[v].mean()) for v in views]
             for name, top in layers.items()
         },
-        expected=[
-            estimate((decisions["cascade"].best == truth.labels)[v], truth.groups[v]) for v in views
-        ],
+        expected=expected_accuracy(decisions["cascade"], truth),
         notes=notes,
     )
     bank = Memory.from_arrays(run.parts.arrays(cases.memory_part), state.config.evidence).banks.get(
@@ -83,10 +96,11 @@ def publish(
         labels=list(catalog.taxonomy.labels),
         paths=list(catalog.taxonomy.paths),
         columns=state.config.columns,
-        members=state.members,
+        members=state.members.model_copy(deep=True),
         evidence=state.config.evidence,
         memory_part=cases.memory_part,
         stack=stack,
+        placeholders=state.placeholders,
         policy=policy,
         held_out_part=run.parts.put_arrays(
             held_out_arrays(truth, decisions) | {"item": cases.item}
@@ -98,26 +112,28 @@ def publish(
         card.thumbnails_part = run.unit("thumbnails", cases.memory_part).value(
             lambda: run.parts.put_arrays(vars(Thumbnails.of(bank, items.scan)))
         )
-    with suppress(UserError, OSError):
-        if added := run.model.load(ModelCard).added_items:
-            say(
-                f"The new model replaces one to which {added:,} items were added. It knows "
-                "its DATA alone."
-            )
-    run.model.publish(card, run.parts)
+    replace_model(run, card)
+    report_held_out(run, card, state, items, cases, decisions["cascade"])
+    return card
+
+
+def report_held_out(
+    run: Run, card: ModelCard, state: Level1, items: Items, cases: HeldOut, decided: TopK
+) -> None:
     findings = Findings(
         title="Held-out results",
-        summary=summary,
-        layer=policy.layer,
-        weights=stack.weights,
-        catalog=catalog,
+        summary=card.summary,
+        layer=card.policy.layer,
+        weights=card.stack.weights,
+        catalog=items.catalog,
         hashes=items.scan.hashes,
         skipped=items.scan.skipped,
         curves=state.curves,
         item=cases.item,
-        view=truth.view,
-        decided=decisions["cascade"],
-        by_members=layers["blend"],
+        view=cases.truth.view,
+        decided=decided,
+        by_members=cases.answers["blend"],
+        judged=(cases.truth.view == cases.truth.view.max())
+        & (items.catalog.groups_per_class()[cases.truth.labels] > 1),
     )
     write_report(run.path / "report.html", findings)
-    return card

@@ -7,6 +7,7 @@ from pipelines.items import Items
 from pipelines.level1 import level1
 from pipelines.level2 import level2
 from pipelines.level3 import level3
+from pipelines.publish import publish
 from pipelines.state import Level1
 from taxostack_core.clock import Deadline
 from taxostack_core.config import Config
@@ -19,7 +20,8 @@ CLOSING_SECONDS = 3
 
 def fit_stack(run: Run, state: Level1, deadline: Deadline) -> ModelCard:
     items = Items.load(run, state.items)
-    return level3(run, state, level2(run, state, items, deadline), items, deadline)
+    run.record("level2", below := level2(run, state, items, deadline))
+    return publish(run, state, items, level3(run, state, below, items, deadline))
 
 
 def fit_all(

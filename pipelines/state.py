@@ -21,7 +21,15 @@ class Plan(BaseModel):
     networks: list[Network] = []
     stack_items: int
     stack_seconds: float = 0
-    int8_seconds: float = 0
+    # The time limit, less what a slow download took of it.
+    seconds: float | None = None
+
+    def name_of(self, spec: Backbone) -> str:
+        """Those that differ in more than their backbone and size are numbered."""
+        is_tuned = isinstance(spec, Network)
+        alike = [s for s in (self.networks if is_tuned else self.trunks) if s.title == spec.title]
+        name, place = f"tuned {spec.title}" if is_tuned else spec.title, alike.index(spec)
+        return f"{name} ({place + 1})" if place else name
 
 
 class Pseudo(BaseModel):
@@ -47,6 +55,9 @@ class Level1(BaseModel):
     vectors: dict[str, list[str]] = {}
     curves: dict[str, list[dict[str, float]]] = {}
     notes: list[str] = []
+    placeholders: tuple[int, ...] = ()
+    # The memory of the earlier model whose unrecorded additions this level 1 was found to have.
+    includes: str = ""
     pseudo: Pseudo | None = None
 
     @staticmethod
@@ -56,17 +67,16 @@ class Level1(BaseModel):
     def require_source_of(self, card: ModelCard) -> None:
         if card.added_items:
             raise UserError(
-                "The model has items from `add` that its fit lacks. Run `taxostack fit` on "
-                "all of them first."
+                "The model has items from `add` that its fit lacks. Run `taxostack fit` again "
+                "first, which includes them."
             )
-        if card.members != self.members:
+        if card.members.as_fitted() != self.members:
             raise UserError("The run's last fit did not finish. Run it again first.")
 
 
 class Level2(BaseModel):
     # The digest of the level 1 that this was fitted on.
     level1: str
-    held_out: str
     layer: LayerCard | None
     notes: list[str]
 

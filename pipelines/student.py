@@ -10,7 +10,6 @@ from pipelines.members.training_set import TrainingSet
 from pipelines.prediction.members import STUDENT
 from pipelines.publish import held_out_arrays
 from pipelines.state import Level1
-from stacking.policy import Truth
 from taxostack_core import ragged
 from taxostack_core.clock import Deadline
 from taxostack_core.config import Config
@@ -42,9 +41,7 @@ def distil(
         )
         kept_back, sizes = np.unique(ragged.owners(items.catalog.offsets)[rows], return_counts=True)
         top = scores.pooled(ragged.offsets_of(sizes))
-        truth = Truth(
-            items.catalog.labels[kept_back], np.zeros(len(top), int), items.folds.groups[kept_back]
-        )
+        truth = items.truth(kept_back, np.zeros(len(top), int))
         card.student = Student(
             graph=graph, held_out_part=run.parts.put_arrays(held_out_arrays(truth, {STUDENT: top}))
         )

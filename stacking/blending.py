@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from taxostack_core import ragged
 from taxostack_core.config import Routes
 
 SMALLEST_WEIGHT = 0.04
@@ -24,28 +23,7 @@ def mixture_weights(likelihoods: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def combine_routes(scores: np.ndarray, routes: Routes) -> np.ndarray:
-    """`scores[0]` came from the members' blend; the other rows came from one member each."""
-    if routes == "joint":
-        return scores[0]
-    separate = scores[1:].mean(axis=0)
-    return separate if routes == "separate" else (scores[0] + separate) / 2
-
-
-def level2_summary(scores: dict[str, np.ndarray], offsets: np.ndarray) -> dict[str, np.ndarray]:
-    """Level 2's predictions and their statistics over each item's candidates, mean first."""
-    stacked = np.stack(list(scores.values()))
-    mean = stacked.mean(axis=0)
-    best, total = (ragged.spread(reduce, mean, offsets) for reduce in (np.maximum, np.add))
-    count = np.repeat(np.diff(offsets), np.diff(offsets))
-    square = ragged.spread(np.add, mean**2, offsets) / count
-    return {
-        "level2": mean,
-        "level2_disagreement": stacked.std(axis=0),
-        "level2_best": best,
-        "level2_behind_best": best - mean,
-        "level2_total": total,
-        "level2_share": mean / np.maximum(total, 1e-6),
-        "level2_spread": np.sqrt(np.maximum(square - (total / count) ** 2, 0)),
-        "level2_rank": ragged.ranks(mean, offsets),
-    } | {f"level2_{name}": values for name, values in scores.items()}
+def route_weights(routes: Routes, sources: int) -> np.ndarray:
+    """The first source is the members' blend, and the others are one member each."""
+    joint = {"joint": 1, "separate": 0, "both": 0.5}[routes]
+    return np.array([joint, *np.full(sources - 1, (1 - joint) / max(sources - 1, 1))], np.float32)

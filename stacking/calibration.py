@@ -5,6 +5,9 @@ import numpy as np
 from taxostack_core.topk import TopK, logit, sigmoid
 
 PENALTY = 2.0
+# The way that each of the first inputs must point, as with the trees' columns: the best two scores,
+# closeness, the nearest neighbour's and all neighbours' agreement, a known hash and its agreement.
+MONOTONE = (1, -1, 0, 1, 1, 0, 1)
 
 
 def calibration_inputs(answer: TopK, familiarity: np.ndarray) -> np.ndarray:
@@ -14,24 +17,19 @@ def calibration_inputs(answer: TopK, familiarity: np.ndarray) -> np.ndarray:
 
 def fit_calibration(inputs: np.ndarray, correct: np.ndarray, weights: np.ndarray) -> list[float]:
     """Logistic regression that is pulled towards a constant, and so is safe on few items."""
+    from sklearn.linear_model import LogisticRegression
+
+    inputs = inputs[:, 1:]
     mean, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.1)
-    mean[0], spread[0] = 0, 1
-    standard = (inputs - mean) / spread
     # One imagined success and failure keep a spotless record from giving certainty.
-    target = (correct * weights.sum() + 1) / (weights.sum() + 2)
-    penalty = np.diag([1e-6] + [PENALTY] * (inputs.shape[1] - 1))
-    slopes = np.zeros(inputs.shape[1])
-    for _ in range(50):
-        chance = sigmoid(standard @ slopes)
-        gradient = standard.T @ (weights * (chance - target)) + penalty @ slopes
-        curvature = (standard.T * (weights * chance * (1 - chance))) @ standard + penalty
-        step = np.linalg.solve(curvature, gradient)
-        slopes -= step / max(1, np.abs(step).max())
-        if np.abs(step).max() < 1e-6:
-            break
-    slopes /= spread
-    slopes[0] -= slopes @ mean
-    return list(slopes.tolist())
+    standard = np.pad((inputs - mean) / spread, ((0, 2), (0, 0)))
+    correct, weights = np.append(correct, [True, False]), np.append(weights, [1, 1])
+    monotone = np.pad(MONOTONE, (0, len(mean)))[: len(mean)]
+    model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
+    while (against := model.fit(standard, correct, weights).coef_[0] * monotone < 0).any():
+        standard[:, against], monotone[against] = 0, 0
+    slopes = model.coef_[0] / spread
+    return [float(model.intercept_[0] - slopes @ mean), *slopes.tolist()]
 
 
 def calibrated(answer: TopK, inputs: np.ndarray, coefficients: list[float]) -> TopK:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import open_memmap
 
 from stacking.examples import Examples
 from stacking.learners import LEARNERS
 from taxostack_core.folds import NEVER_TRAINED_ON
 from taxostack_core.progress import progress
 from taxostack_core.run_store import Run, Unit
-from taxostack_core.storage import read_arrays, write_arrays
+from taxostack_core.storage import read_arrays, write_arrays, writing_rows
 from taxostack_core.workers import run_units
 
 FEWEST_OF_EACH_ANSWER = 5
@@ -25,16 +25,26 @@ class Problem:
     folder: Path
 
     def write(
-        self, chunks: Iterable[np.ndarray], target: np.ndarray, fold: np.ndarray, rising: np.ndarray
+        self,
+        chunks: Iterable[np.ndarray],
+        target: np.ndarray,
+        fold: np.ndarray,
+        monotone: np.ndarray,
     ) -> None:
         """Each chunk is tables x some rows x columns."""
-        path, start = self.folder / "tables.npy", 0
-        for chunk in chunks:
-            shape = len(chunk), len(target), len(rising)
-            tables = open_memmap(path, "r+" if start else "w+", np.float32, shape)
-            tables[:, start : start + chunk.shape[1]] = chunk
-            start += chunk.shape[1]
-        rows = {"target": target.astype(np.float32), "fold": fold, "rising": rising.astype(np.int8)}
+        chunks, start = iter(chunks), 0
+        first = next(chunks)
+        shape = len(first), len(target), len(monotone)
+        with writing_rows(self.folder / "tables.npy", np.float32, shape) as write:
+            for chunk in chain([first], chunks):
+                for number, table in enumerate(chunk):
+                    write(number * len(target) + start, table)
+                start += chunk.shape[1]
+        rows = {
+            "target": target.astype(np.float32),
+            "fold": fold,
+            "monotone": monotone.astype(np.int8),
+        }
         write_arrays(self.folder / "rows.safetensors", rows)
 
     def tables(self) -> np.ndarray:
@@ -74,8 +84,9 @@ class Fitted:
 
 
 def _jobs(run: Run, problem: Problem, learner: str, seed: int) -> list[_Job]:
+    inputs = problem.folder.name, LEARNERS[learner].settings, seed
     return [
-        _Job(run.unit(learner, problem.folder.name, fold, seed), problem, learner, fold, seed)
+        _Job(run.unit(learner, inputs, fold), problem, learner, fold, seed)
         for fold in [*problem.folds(), None]
     ]
 
@@ -111,7 +122,9 @@ def _do(job: _Job) -> None:
     def build(folder: Path) -> None:
         tables, rows, learner = job.problem.tables(), job.problem.rows(), LEARNERS[job.learner]
         scored, known = _scored(rows["fold"], job.held_out), _known(rows["fold"], job.held_out)
-        model = learner.fit(Examples.of(tables[0], rows["target"], known, rows["rising"], job.seed))
+        model = learner.fit(
+            Examples.of(tables[0], rows["target"], known, rows["monotone"], job.seed)
+        )
         scores = np.zeros((len(tables), 0))
         if scored.any():
             score = learner.load(model)

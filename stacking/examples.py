@@ -12,18 +12,18 @@ LEAST_CHANCE = 0.25
 
 @dataclass(frozen=True)
 class Examples:
-    """`rising` marks the columns whose effect may not be negative."""
+    """`monotone` is 1 or -1 for a column whose effect may only rise or fall, else 0."""
 
     table: np.ndarray
     target: np.ndarray
-    rising: np.ndarray
+    monotone: np.ndarray
     seed: int
     # How many rows each stands for, in a large table.
     weight: np.ndarray | None = None
 
     @staticmethod
     def of(
-        table: np.ndarray, target: np.ndarray, known: np.ndarray, rising: np.ndarray, seed: int
+        table: np.ndarray, target: np.ndarray, known: np.ndarray, monotone: np.ndarray, seed: int
     ) -> "Examples":
         """Most rows of a large table are easy, and a weighted sample of those teaches as much."""
         rows, weight = np.flatnonzero(known), None
@@ -31,7 +31,7 @@ class Examples:
             chance = np.clip(np.abs(target[rows] - table[rows, 0]) / CLEAR_MISS, LEAST_CHANCE, 1)
             kept = np.random.default_rng(seed).random(len(rows)) < chance
             rows, weight = rows[kept], 1 / chance[kept]
-        return Examples(table[rows], target[rows], rising, seed, weight)
+        return Examples(table[rows], target[rows], monotone, seed, weight)
 
     @property
     def extra_depth(self) -> int:

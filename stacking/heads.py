@@ -7,15 +7,9 @@ import numpy as np
 from taxostack_core import ragged
 from taxostack_core.row_sources import ByRow
 from taxostack_core.topk import LEAST_LOGIT, TOP, TopK
-from taxostack_core.vectors import Affine, largest, principal_axes
+from taxostack_core.vectors import Affine, largest, principal_axes, standardiser
 
 ABSENT = -1e9
-
-
-def standardiser(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and a spread that does not blow up features which barely vary."""
-    spread = sample.std(axis=0)
-    return sample.mean(axis=0), spread + 0.01 * spread.mean() + 1e-20
 
 
 def fit_projection(sample: np.ndarray, width: int) -> Affine:
@@ -33,12 +27,15 @@ class ClassMeans:
     counts: np.ndarray
 
     @staticmethod
-    def of(features: np.ndarray, labels: np.ndarray, class_count: int) -> "ClassMeans":
+    def of(
+        features: np.ndarray, labels: np.ndarray, class_count: int, sign: np.ndarray | int = 1
+    ) -> "ClassMeans":
+        """A row with the sign -1 takes back one that was counted before."""
         from scipy.sparse import csr_array
 
-        entries = np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))
+        entries = np.full(len(labels), sign, np.float32), (labels, np.arange(len(labels)))
         members = csr_array(entries, shape=(class_count, len(labels)))
-        return ClassMeans(members @ features, np.bincount(labels, minlength=class_count))
+        return ClassMeans(members @ features, members.sum(axis=1).astype(np.int64))
 
     def plus(self, other: "ClassMeans", sign: int = 1) -> "ClassMeans":
         """`other` may know further classes."""

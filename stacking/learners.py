@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from taxostack_core.topk import logit, sigmoid
 from taxostack_core.workers import cores
 
 Scorer = Callable[[np.ndarray], np.ndarray]
-FOREST_SAMPLE_ROWS = 60_000
 
 
 class Learner(Protocol):
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides the fit besides its examples, so that a change refits it."""
+
     @property
     def cost(self) -> float:
         """Time to fit, relative to the plain LightGBM."""
@@ -51,28 +54,25 @@ def _boosted(margin: Scorer) -> Scorer:
     return lambda table: sigmoid(_start(table) + margin(table))
 
 
+def _deepened(settings: dict[str, Any], examples: Examples) -> dict[str, Any]:
+    return settings | {"max_depth": settings["max_depth"] + examples.extra_depth}
+
+
 @dataclass(frozen=True)
 class LightGBM:
-    depth: int = 4
-    rounds: int = 80
-    random_splits: bool = False
-    cost: float = 1
+    settings: dict[str, Any]
+    cost: float
 
     def fit(self, examples: Examples) -> bytes:
         import lightgbm
         import treelite
 
-        settings = {
+        settings = _deepened(self.settings, examples)
+        # LightGBM grows leaf by leaf, so depth only sets the number of leaves.
+        settings["num_leaves"] = 2 ** settings.pop("max_depth") - 1
+        settings |= {
             "objective": "binary",
-            "learning_rate": 0.1,
-            "num_leaves": 2 ** (self.depth + examples.extra_depth) - 1,
-            "min_data_in_leaf": 10,
-            "min_sum_hessian_in_leaf": 0.3,
-            "lambda_l2": 10,
-            "feature_fraction": 0.6,
-            "extra_trees": self.random_splits,
-            "max_bin": 63,
-            "monotone_constraints": examples.rising.tolist(),
+            "monotone_constraints": examples.monotone.tolist(),
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
@@ -86,8 +86,7 @@ class LightGBM:
             weight=examples.weight,
             init_score=_start(examples.table),
         )
-        booster = lightgbm.train(settings, data, self.rounds)
-        return treelite.frontend.from_lightgbm(booster).serialize_bytes()
+        return treelite.frontend.from_lightgbm(lightgbm.train(settings, data)).serialize_bytes()
 
     def load(self, model: bytes) -> Scorer:
         return _boosted(_treelite_margin(model))
@@ -95,22 +94,16 @@ class LightGBM:
 
 @dataclass(frozen=True)
 class XGBoost:
-    cost: float = 1.2
+    settings: dict[str, Any]
+    cost: float
 
     def fit(self, examples: Examples) -> bytes:
         import treelite
         import xgboost
 
-        settings = {
+        settings = _deepened(self.settings, examples) | {
             "objective": "binary:logistic",
-            "eta": 0.12,
-            "max_depth": 4 + examples.extra_depth,
-            "min_child_weight": 0.3,
-            "lambda": 10,
-            "subsample": 0.8,
-            "colsample_bytree": 0.6,
-            "max_bin": 64,
-            "monotone_constraints": tuple(examples.rising.tolist()),
+            "monotone_constraints": tuple(examples.monotone.tolist()),
             # Training ignores this beside a base margin, but the saved model would add it.
             "base_score": 0.5,
             "nthread": cores(),
@@ -121,9 +114,12 @@ class XGBoost:
             examples.target,
             weight=examples.weight,
             base_margin=_start(examples.table),
-            max_bin=64,
+            max_bin=settings["max_bin"],
         )
-        return treelite.frontend.from_xgboost(xgboost.train(settings, data, 70)).serialize_bytes()
+        rounds = settings.pop("rounds")
+        return treelite.frontend.from_xgboost(
+            xgboost.train(settings, data, rounds)
+        ).serialize_bytes()
 
     def load(self, model: bytes) -> Scorer:
         return _boosted(_treelite_margin(model))
@@ -131,32 +127,27 @@ class XGBoost:
 
 @dataclass(frozen=True)
 class CatBoost:
-    cost: float = 3
+    settings: dict[str, Any]
+    cost: float
 
     def fit(self, examples: Examples) -> bytes:
         import catboost
 
-        model = catboost.CatBoost(
-            {
-                "loss_function": "Logloss",
-                "iterations": 60,
-                "learning_rate": 0.15,
-                "depth": 5 + examples.extra_depth,
-                "l2_leaf_reg": 10,
-                "border_count": 32,
-                "leaf_estimation_iterations": 1,
-                "thread_count": cores(),
-                "random_seed": examples.seed,
-                "allow_writing_files": False,
-                "logging_level": "Silent",
-            }
-        )
+        settings = _deepened(self.settings, examples) | {
+            "loss_function": "Logloss",
+            "monotone_constraints": examples.monotone.tolist(),
+            # Constraints otherwise turn on shrinkage, which CatBoost refuses beside a baseline.
+            "model_shrink_rate": 0,
+            "thread_count": cores(),
+            "random_seed": examples.seed,
+            "allow_writing_files": False,
+            "logging_level": "Silent",
+        }
         data = catboost.Pool(
             examples.table, examples.target, weight=examples.weight, baseline=_start(examples.table)
         )
-        model.fit(data)
         with TemporaryDirectory() as folder:
-            model.save_model(f"{folder}/model")
+            catboost.CatBoost(settings).fit(data).save_model(f"{folder}/model")
             return Path(folder, "model").read_bytes()
 
     def load(self, model: bytes) -> Scorer:
@@ -168,20 +159,20 @@ class CatBoost:
 
 @dataclass(frozen=True)
 class Forest:
-    random_splits: bool
+    settings: dict[str, Any]
     cost: float
+    random_splits: bool
 
     def fit(self, examples: Examples) -> bytes:
         import treelite
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
+        settings = _deepened(self.settings, examples)
+        settings["max_samples"] = min(len(examples.table) // 2 + 1, settings["max_samples"])
         forest = (ExtraTreesRegressor if self.random_splits else RandomForestRegressor)(
-            n_estimators=32,
-            max_depth=10 + examples.extra_depth,
-            min_samples_leaf=8,
-            max_features=0.25,
+            **settings,
             bootstrap=True,
-            max_samples=min(len(examples.table) // 2 + 1, FOREST_SAMPLE_ROWS),
+            monotonic_cst=examples.monotone,
             n_jobs=cores(),
             random_state=examples.seed,
         )
@@ -193,12 +184,30 @@ class Forest:
         return lambda table: np.clip(table[:, 0] + correction(table), 0, 1)
 
 
+# Small, well-regularised trees for a fixed number of rounds, so that no rows are spent on stopping.
+_LIGHTGBM = {
+    "num_iterations": 80, "max_depth": 4, "learning_rate": 0.1, "lambda_l2": 10, "max_bin": 63,
+    "min_data_in_leaf": 10, "min_sum_hessian_in_leaf": 0.3, "feature_fraction": 0.6,
+}  # fmt: skip
+_XGBOOST = {
+    "rounds": 70, "max_depth": 4, "eta": 0.12, "lambda": 10, "max_bin": 64,
+    "min_child_weight": 0.3, "subsample": 0.8, "colsample_bytree": 0.6,
+}  # fmt: skip
+_CATBOOST = {
+    "iterations": 60, "max_depth": 5, "learning_rate": 0.15, "l2_leaf_reg": 10,
+    "border_count": 32, "leaf_estimation_iterations": 1,
+}  # fmt: skip
+_FOREST = {
+    "n_estimators": 32, "max_depth": 10, "min_samples_leaf": 8, "max_features": 0.25,
+    "max_samples": 60_000,
+}  # fmt: skip
+
 LEARNERS: dict[str, Learner] = {
-    "lightgbm": LightGBM(),
-    "lightgbm_deep": LightGBM(depth=6, rounds=50, cost=1.3),
-    "lightgbm_random": LightGBM(random_splits=True),
-    "xgboost": XGBoost(),
-    "catboost": CatBoost(),
-    "random_forest": Forest(random_splits=False, cost=3),
-    "extra_trees": Forest(random_splits=True, cost=1.5),
+    "lightgbm": LightGBM(_LIGHTGBM, cost=1),
+    "lightgbm_deep": LightGBM(_LIGHTGBM | {"max_depth": 6, "num_iterations": 50}, cost=1.3),
+    "lightgbm_random": LightGBM(_LIGHTGBM | {"extra_trees": True}, cost=1),
+    "xgboost": XGBoost(_XGBOOST, cost=1.2),
+    "catboost": CatBoost(_CATBOOST, cost=3),
+    "random_forest": Forest(_FOREST, cost=3, random_splits=False),
+    "extra_trees": Forest(_FOREST, cost=1.5, random_splits=True),
 }

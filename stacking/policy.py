@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from stacking.calibration import calibrated, fit_calibration
-from stacking.statistics import beats
+from stacking.statistics import beats, effective_count
 from taxostack_core.topk import TopK
 
 LAYERS = ("blend", "level2", "level3")
@@ -15,6 +15,8 @@ EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9,
 # The accuracy that early exits may cost on held-out items, in either view.
 CASCADE_LOSS = 0.0025
 FEWEST_GROUPS_FOR_CASCADE = 200
+# Below this confidence an answer is in doubt. No early exit is.
+IN_DOUBT = EXIT_THRESHOLDS[-1]
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,24 @@ class Answer:
 
 @dataclass(frozen=True)
 class Truth:
-    """A row for each held-out item in each view."""
+    """A row for each held-out item in each view. `clump` is how many may fail with it."""
 
     labels: np.ndarray
     view: np.ndarray
     groups: np.ndarray
+    clump: np.ndarray
+
+    @staticmethod
+    def stored(arrays: dict[str, np.ndarray]) -> "Truth":
+        """Format 1 has no clumps, so each of its groups counts as one."""
+        groups, views = arrays["groups"], arrays["view"].max() + 1
+        return Truth(**{"clump": np.bincount(groups)[groups] / views} | arrays)
 
     def __getitem__(self, items: np.ndarray) -> "Truth":
-        return Truth(self.labels[items], self.view[items], self.groups[items])
+        return Truth(*(values[items] for values in vars(self).values()))
+
+    def effective_count(self, correct: np.ndarray) -> float:
+        return effective_count(correct, self.groups, float(self.clump.mean()))
 
 
 class Policy(BaseModel):
@@ -108,3 +120,19 @@ def nested_decisions(
                 {name: a[held] for name, a in answers.items()}, mode == "cascade"
             )
     return decisions
+
+
+def overruled(decided: TopK, rival: np.ndarray) -> TopK:
+    """Where the answer is in doubt, `rival` leads, with the confidence that `decided` gave it.
+
+    A model that was trained on its own guesses is sure of them, right or wrong. It may therefore
+    choose the class, but never raise a confidence.
+    """
+    rows = np.flatnonzero((decided.scores[:, 0] < IN_DOUBT) & (decided.best != rival))
+    result, old, rival = TopK.concatenate([decided]), decided[rows], rival[rows]
+    others = np.argsort(old.classes == rival[:, None], axis=1, kind="stable")[:, :-1]
+    confidence = old.score_of(rival)[:, None]
+    scores = np.minimum(np.take_along_axis(old.scores, others, axis=1), confidence)
+    classes = np.column_stack([rival, np.take_along_axis(old.classes, others, axis=1)])
+    result[rows] = TopK(classes, np.hstack([confidence, scores]))
+    return result

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stacking.policy import Truth
-from stacking.statistics import effective_count, wilson_interval
+from stacking.statistics import ONE_SIDED_95, wilson_interval
 from taxostack_core.taxonomy import Taxonomy
 from taxostack_core.topk import TopK
 
-# One-sided 95%.
-MARGIN_Z = 1.645
 NEVER = np.inf
 
 
@@ -46,8 +44,8 @@ def supported_acceptance(top: TopK, truth: Truth, taxonomy: Taxonomy, target: fl
             rows = accepted & (truth.view == view)
             if not rows.any():
                 return False
-            count = effective_count(correct[rows], truth.groups[rows])
-            if wilson_interval(float(correct[rows].mean()), count, MARGIN_Z)[0] < target:
+            count = truth[rows].effective_count(correct[rows])
+            if wilson_interval(float(correct[rows].mean()), count, ONE_SIDED_95)[0] < target:
                 return False
         return True
 

@@ -137,13 +137,16 @@ def evaluate(
 
 
 def _evaluation_text(result: dict[str, Any]) -> str:
-    layers = {name: [accuracy] for name, accuracy in result["layers"].items()}
-    lines = [accuracy_table(["test set"], layers, result["layer_used"]), ""] if layers else []
-    for name, value in result.items():
-        if isinstance(value, float | int):
-            lines.append(
-                f"{name.replace('_', ' ')}: {value:{'.1%' if isinstance(value, float) else ','}}"
-            )
+    views: dict[str, Any] = {name: result[name] for name in ("unseen", "seen") if name in result}
+    views = views or {"test set": result}
+    layers = {name: [view["layers"][name] for view in views.values()] for name in result["layers"]}
+    lines = [accuracy_table(list(views), layers, result["layer_used"])] if layers else []
+    for title, view in views.items():
+        lines += ["", f"{title.capitalize()}:"]
+        for name, value in view.items():
+            if isinstance(value, float | int):
+                style = ".1%" if isinstance(value, float) else ","
+                lines.append(f"  {name.replace('_', ' ')}: {value:{style}}")
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_PHOTOS_PER_ITEM
 from taxostack_core.photos import PhotoBytes, Photos
 from taxostack_core.taxonomy import Taxonomy
+from taxostack_core.topk import pair_keys, split_keys
 
 NO_LABEL = -1
 
@@ -73,6 +74,15 @@ class Catalog:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def photo_labels(self) -> np.ndarray:
+        return np.repeat(self.labels, np.diff(self.offsets))
+
+    def groups_per_class(self) -> np.ndarray:
+        """A class in fewer than two is unknown to the model whenever its items are held out."""
+        classes = split_keys(pd.unique(pair_keys(self.groups, self.labels)))[1]
+        return np.bincount(classes, minlength=len(self.taxonomy))
 
     def where(self, item: int) -> str:
         place = f", {self.place_unit} {self.places[item]}" if self.place_unit else ""

@@ -6,6 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
+class OutOfTime(Exception):
+    """Work that a fit can do without could not be done by its deadline."""
+
+
 @dataclass(frozen=True)
 class Deadline:
     """On the wall clock, so that it means the same in other processes."""

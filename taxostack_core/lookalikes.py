@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.hierarchy import fcluster, linkage, to_tree
 from scipy.sparse import csr_array
 from scipy.spatial.distance import squareform
 
@@ -14,6 +14,8 @@ from taxostack_core.vectors import nearest, pca, unit_length
 GROUP_SIZE = 16
 GROUP_SIZES_TRIED = (1, 2, 4, 8, 16, 32)
 NEAR_COPY_COSINE = 0.9
+# Cosines between copies differ by this much at most, from rounding.
+SAME_DISTANCE = 1e-5
 LARGEST_BLOCK = 3_000
 PROBES = 2_000
 REFERENCES = 20_000
@@ -73,11 +75,9 @@ def _held_out_cosine(vectors: np.ndarray, fold: np.ndarray) -> float:
 def _sharing_photos(
     labels: np.ndarray, owner: np.ndarray, photo: np.ndarray, count: int
 ) -> np.ndarray:
-    """A placeholder photo can chain much of a catalogue together; such chains are cut."""
+    """Shared photos, such as size charts, can chain much of a catalogue together; those are cut."""
     groups = linked(len(labels), owner, photo)
-    too_large = np.bincount(groups)[groups] > np.maximum(
-        len(labels) / count, np.bincount(labels)[labels]
-    )
+    too_large = np.bincount(groups)[groups] > max(len(labels) / count, np.bincount(labels).max())
     if not too_large.any():
         return groups
     own_key = photo.max() + 1 + np.arange(len(photo))
@@ -95,7 +95,7 @@ def _clusters(
 ) -> np.ndarray:
     """For each mean group size, a cluster number for each item.
 
-    Clusters ignore labels. Cut class by class, a fold would lack exactly the true class around
+    No cut looks at labels. Cut class by class, a fold would lack exactly the true class around
     each of its items, and the stackers would learn to read that gap.
     """
     _, first, atom = np.unique(atoms, return_index=True, return_inverse=True)
@@ -113,26 +113,44 @@ def _clusters(
             for row, size in enumerate(sizes):
                 cut = fcluster(tree, max(count, len(block) // size), "maxclust")
                 clusters[row, block] = block[_first_of(joined(cut, bursts))]
-    by_class = np.argsort(labels[first], kind="stable")
-    for same_class in np.split(by_class, np.cumsum(np.bincount(labels[first]))):
-        for row in clusters:
-            # A class in too few clusters would be missing from some fold's training side.
-            if len(np.unique(row[same_class])) < min(count, len(same_class)):
-                row[same_class] = (
-                    len(first) + same_class[_first_of(_parts(centres[same_class], count))]
-                )
+    for row in clusters:
+        _spread_classes(row, labels[first], centres, count)
     return clusters[:, atom]
+
+
+def _spread_classes(
+    clusters: np.ndarray, labels: np.ndarray, centres: np.ndarray, count: int
+) -> None:
+    """Halves clusters, in place, until each class lies in as many as there are folds.
+
+    A class in fewer would be thin, or missing, on some fold's training side.
+    """
+    members = dict(enumerate(_rows_by(clusters)))
+    for same_class in _rows_by(labels):
+        while len(np.unique(clusters[same_class])) < min(count, len(same_class)):
+            numbers, sizes = np.unique(clusters[same_class], return_counts=True)
+            crowded, new = numbers[sizes.argmax()], len(members)
+            members[crowded], members[new] = _halves(centres, members[crowded])
+            clusters[members[new]] = new
+
+
+def _rows_by(codes: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def _halves(vectors: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Ward's last merge, undone. Copies are dealt at random, as their order may follow labels."""
+    rows = np.random.default_rng(0).permutation(rows)
+    distances = _distances(vectors[rows])
+    if np.ptp(distances) < SAME_DISTANCE:
+        return np.array_split(rows, 2)
+    root = to_tree(linkage(np.sqrt(distances), "ward"))
+    return [rows[side.pre_order()] for side in (root.left, root.right)]
 
 
 def _distances(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(np.float32)
     return np.maximum(1 - squareform(vectors @ vectors.T, checks=False), 0)
-
-
-def _parts(vectors: np.ndarray, count: int) -> np.ndarray:
-    if len(vectors) <= count or len(vectors) > LARGEST_BLOCK:
-        return np.arange(len(vectors))
-    return fcluster(linkage(np.sqrt(_distances(vectors)), "ward"), count, "maxclust")
 
 
 def _first_of(groups: np.ndarray) -> np.ndarray:

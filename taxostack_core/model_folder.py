@@ -5,20 +5,30 @@ Parts never change, so replacing model.json alone swaps one whole model for anot
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from taxostack_core.errors import UserError
 from taxostack_core.storage import Arrays, pack, read_json, unpack, write_file, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "model.json"
 PART_NAME = re.compile(r"[0-9a-f]{32}\.[a-z0-9]+")
 
-Card = TypeVar("Card", bound=BaseModel)
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class StoredCard(BaseModel):
+    """`migrations[n]` turns a card of format n into one of format n + 1."""
+
+    migrations: ClassVar[dict[int, Migration]] = {}
+
+
+Card = TypeVar("Card", bound=StoredCard)
 
 
 def _checksum(content: bytes) -> str:
@@ -92,6 +102,9 @@ class ModelFolder(Parts):
                 f"{self.path} holds a model of the kind '{stored['kind']}', not '{wanted}'."
             )
         try:
+            for version, migrate in sorted(card_type.migrations.items()):
+                if version >= stored["format_version"]:
+                    stored = migrate(stored)
             card = card_type.model_validate(stored)
         except ValidationError as error:
             raise self.damaged(f"{INDEX} has no valid '{error.errors()[0]['loc'][0]}'") from error
@@ -109,7 +122,7 @@ class ModelFolder(Parts):
                     f"The model in {self.path} has format {index['format_version']}, and this "
                     f"taxostack reads up to {FORMAT_VERSION}. Upgrade taxostack."
                 )
-            return {**index["card"], "kind": index["card"]["kind"]}
+            return {**index, **index["card"], "kind": index["card"]["kind"]}
         except (ValueError, KeyError, TypeError) as error:
             raise self.damaged(f"{INDEX} cannot be read ({error})") from error
 

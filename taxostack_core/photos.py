@@ -70,6 +70,18 @@ class PhotoFiles:
         file, used = pd.factorize(self.file[rows])
         return PhotoFiles(self.paths[used], file, self.start[rows], self.length[rows])
 
+    def followed_by(self, other: "PhotoFiles") -> "PhotoFiles":
+        return PhotoFiles(
+            np.append(self.paths, other.paths),
+            np.append(self.file, other.file.astype(np.int64) + len(self.paths)),
+            np.append(self.start, other.start),
+            np.append(self.length, other.length),
+        )
+
+    def identities(self) -> np.ndarray:
+        """Equal for rows that are known to hold the same bytes."""
+        return self.start * len(self.paths) + self.file
+
     def fingerprint(self) -> list[object]:
         """Changes when any photo may have. ctime catches copies that keep their mtime."""
 
@@ -89,6 +101,9 @@ class HashedPhotoFiles(PhotoFiles):
     """Indexing a BSON file reads every byte anyway, so it hashes too."""
 
     hashes: np.ndarray
+
+    def identities(self) -> np.ndarray:
+        return self.hashes
 
 
 @dataclass(frozen=True)

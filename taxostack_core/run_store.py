@@ -14,8 +14,8 @@ from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder, Parts
 from taxostack_core.storage import digest, read_json, write_json
 
-# Raise this when the code changes what a unit holds, so that old units are not reused.
-UNIT_VERSION = 1
+# Raise a kind's version when the code changes what its units hold, so that old ones are not reused.
+UNIT_VERSIONS = {"cases": 2, "folds": 2, "network": 2, "plan": 2, "student": 2}
 MARKER = ".taxostack-run"
 
 
@@ -57,12 +57,16 @@ class Run:
         return self.path / "units"
 
     @property
+    def taught(self) -> Path:
+        return self.path / "taught"
+
+    @property
     def parts(self) -> Parts:
         """Pieces of models, from which `model` takes the ones it needs."""
         return Parts(self.units / "parts")
 
     def unit(self, kind: str, *inputs: object) -> Unit:
-        return Unit(self.units / f"{kind}-{digest(UNIT_VERSION, *inputs)}")
+        return Unit(self.units / f"{kind}-{digest(UNIT_VERSIONS.get(kind, 1), *inputs)}")
 
     def drop_units(self, kind: str, keep: set[Path]) -> None:
         for folder in set(self.units.glob(f"{kind}-*")) - keep:
@@ -97,8 +101,14 @@ def claim_run(folder: str | Path, create: bool = False) -> Iterator[Run]:
 def claim_model(path: str | Path) -> Iterator[ModelFolder]:
     """Hold a model for changing, whether or not it still lies in its run."""
     folder = ModelFolder.find(path)
-    with _locked(folder.path.parent if (folder.path.parent / MARKER).exists() else folder.path):
+    run = run_of(folder)
+    with _locked(run.path if run else folder.path):
         yield folder
+
+
+def run_of(model: ModelFolder) -> Run | None:
+    run = Run(model.path.parent)
+    return run if (run.path / MARKER).exists() and run.model.path == model.path else None
 
 
 @contextmanager

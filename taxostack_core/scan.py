@@ -1,7 +1,7 @@
 """One pass over a catalogue's photos: hash them, check them, and cache their pixels."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
 from taxostack_core.decode import decode, longest_side
 from taxostack_core.errors import UnreadablePhoto, UserError
-from taxostack_core.photos import HashedPhotoFiles, PhotoFiles, Photos, photo_hash
+from taxostack_core.photos import PhotoFiles, Photos, photo_hash
 from taxostack_core.progress import progress, say
 from taxostack_core.run_store import Run
 from taxostack_core.storage import digest, read_arrays, read_json, write_arrays, write_json
@@ -27,12 +27,12 @@ PHOTOS_WORTH_PROCESSES = 100_000
 
 @dataclass(frozen=True)
 class Pixels:
-    """Distinct photos as squares. The first `cached` come from disk; the rest are decoded again."""
+    """Distinct photos as squares. One whose slot the cache file lacks is decoded again."""
 
     photos: Photos
     size: int
     cache: Path
-    cached: int
+    slots: np.ndarray
     key: str
 
     def __len__(self) -> int:
@@ -40,16 +40,17 @@ class Pixels:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         batch = np.empty((len(rows), self.size, self.size, 3), np.uint8)
-        with self.cache.open("rb", buffering=0) as file:
-            for place in np.flatnonzero(rows < self.cached):
-                file.seek(int(rows[place]) * batch[0].nbytes)
-                file.readinto(batch[place].data)
-        for place in np.flatnonzero(rows >= self.cached):
+        is_read = np.zeros(len(rows), bool)
+        with suppress(FileNotFoundError), self.cache.open("rb", buffering=0) as file:
+            for place, square in enumerate(batch):
+                file.seek(int(self.slots[rows[place]]) * square.nbytes)
+                is_read[place] = file.readinto(square.data) == square.nbytes
+        for place in np.flatnonzero(~is_read).tolist():
             try:
                 batch[place] = decode(self.photos.read(rows[place]), self.size)
             except UnreadablePhoto as error:
                 name = self.photos.name(rows[place])
-                raise UserError(f"{name} changed during the fit; now it is {error}.") from error
+                raise UserError(f"{name} has changed since the fit; now it is {error}.") from error
         return batch
 
 
@@ -65,6 +66,24 @@ class Scan:
     folder: Path
     # Which of the photos that the source names are kept.
     readable: np.ndarray
+
+    def with_photos(self, kept: np.ndarray) -> "Scan":
+        """Only the photos marked, and the items that still have one."""
+        if kept.all():
+            return self
+        photo, rows = pd.factorize(self.photo[kept])
+        key = digest(pd.unique(self.hashes[kept]), self.pixels.size)
+        photos, slots = self.pixels.photos.take(rows), self.pixels.slots[rows]
+        readable = self.readable.copy()
+        readable[readable] = kept
+        return replace(
+            self,
+            catalog=self.catalog.with_photos(kept)[0],
+            hashes=self.hashes[kept],
+            photo=photo,
+            pixels=replace(self.pixels, photos=photos, slots=slots, key=key),
+            readable=readable,
+        )
 
 
 def square_size(photos: Photos, largest: int) -> int:
@@ -112,16 +131,16 @@ def scan(catalog: Catalog, run: Run, size: int, cache_gb: float) -> Scan:
         raise UserError(f"No photo in {catalog.source} can be read.")
     photo, distinct = pd.factorize(hashes[readable])
     first = np.unique(photo, return_index=True)[1]
-    cached = min(capacity, len(first))
+    slots = np.arange(len(first))
     pixels = Pixels(
-        usable.photos.take(first), size, folder / "pixels", cached, digest(distinct, size)
+        usable.photos.take(first), size, folder / "pixels", slots, digest(distinct, size)
     )
     return Scan(usable, hashes[readable], photo, pixels, skipped, folder, readable)
 
 
 def name_skipped(skipped: list[dict[str, str]]) -> None:
     if count := len(skipped):
-        say(f"Skipped {count:,} unreadable photos:")
+        say(f"Skipped {count:,} photos:")
         for entry in skipped[:NAMED_AT_MOST]:
             say(f"  {entry['file'] or entry['id']}: {entry['cause']}")
         if count > NAMED_AT_MOST:
@@ -144,8 +163,7 @@ def _read_some(job: tuple[PhotoFiles, int | None]) -> list[tuple[int, bytes] | s
 
 def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> None:
     """Caches each distinct readable photo once, in order of first appearance."""
-    # Rows that name the same file, or that are known to hold the same bytes, are read once.
-    same, _ = pd.factorize(photos.hashes if isinstance(photos, HashedPhotoFiles) else photos.file)
+    same, _ = pd.factorize(photos.identities())
     first = np.unique(same, return_index=True)[1]
     hashes = np.zeros(len(first), np.int64)
     faults: dict[int, str] = {}

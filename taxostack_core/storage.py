@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import reduce
@@ -58,6 +58,27 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def read_arrays(path: Path) -> Arrays:
     return safetensors.numpy.load_file(path)
+
+
+@contextmanager
+def writing_rows(
+    path: Path, dtype: type, shape: tuple[int, ...]
+) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yields a function that writes rows of a .npy file, from a given row on.
+
+    On a full disk this raises an error, where writing to a memory map would kill the process.
+    """
+    kind: np.dtype = np.dtype(dtype)
+    with path.open("wb") as file:
+        header = {"descr": kind.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        start = file.tell()
+
+        def write(row: int, values: np.ndarray) -> None:
+            file.seek(start + int(row) * shape[-1] * kind.itemsize)
+            file.write(np.ascontiguousarray(values, kind).data)
+
+        yield write
 
 
 def digest(*inputs: object) -> str:

@@ -48,6 +48,9 @@ class Taxonomy:
     def title(self, code: int) -> str:
         return SEPARATOR.join(self.paths[code])
 
+    def take(self, codes: np.ndarray) -> "Taxonomy":
+        return Taxonomy(tuple(self.labels[c] for c in codes), tuple(self.paths[c] for c in codes))
+
     def extended(self, other: "Taxonomy") -> "Taxonomy":
         """New classes go last, so that codes keep their meaning."""
         merged = dict(zip(self.labels, self.paths, strict=True))

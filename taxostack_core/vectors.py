@@ -18,6 +18,12 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
+def standardiser(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a spread that does not blow up features which barely vary."""
+    spread = sample.std(axis=0)
+    return sample.mean(axis=0), spread + 0.01 * spread.mean() + 1e-20
+
+
 @dataclass(frozen=True)
 class Affine:
     weight: np.ndarray

@@ -2,13 +2,12 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
-
 from taxostack_core.config import Columns
 from taxostack_core.graph import Graph
+from taxostack_core.model_folder import StoredCard
 
 
-class EmbedCard(BaseModel):
+class EmbedCard(StoredCard):
     """Each map turns a graph's output into one kind of vector. `distilled` is the product."""
 
     kind: Literal["embedding"] = "embedding"

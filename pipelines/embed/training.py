@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import inf
 from pathlib import Path
 
 import numpy as np
 
-from cnn.backbone import Body, pretrained_settings
+from cnn.backbone import Body, fetch_weights, input_size
 from cnn.devices import TorchDevice, pick_device, seed_weights
 from cnn.early_cache import cached_inputs
 from cnn.export import store
@@ -23,7 +24,7 @@ from cnn.metric import (
     fit_arcface_projection,
 )
 from pipelines.embed.card import EmbedCard
-from pipelines.plan import DINO_SMALL
+from pipelines.plan import DINO_SMALL, SLOW_DOWNLOAD
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
 from taxostack_core.clock import Deadline, seconds_of
@@ -90,10 +91,14 @@ def train_embedding(
     keep_freed_memory()
     device, deadline = pick_device(config.device), Deadline.after(config.time_limit, started)
     name = config.backbone or (CLIP_LARGE if device.type == "cuda" else DINO_SMALL)
-    pretrained_settings(name)
-    side = max(square_size(catalog.photos, config.image_size) for catalog in catalogs)
+    largest = max(config.image_size, input_size(Backbone(name=name, size=config.image_size)))
+    side = max(square_size(catalog.photos, largest) for catalog in catalogs)
     spec = Backbone(
         name=name, size=min(config.image_size, max(4 * side, 64)), pretrained=config.pretrained
+    )
+    # After a slow download the next fit will have more time, so it plans and trains afresh.
+    is_delayed = seconds_of(lambda: fetch_weights(spec)) > SLOW_DOWNLOAD * (
+        config.time_limit or inf
     )
     seed_weights(config.seed)
     body = Body(spec, FROZEN)
@@ -109,9 +114,8 @@ def train_embedding(
         return max(int(SHARE_FOR_ONE_PASS * deadline.less(CLOSING_SECONDS).left / per_photo), 64)
 
     if deadline.is_set:
-        limit = run.unit("plan", spec, config.time_limit, examples.pixels.key, device.type).value(
-            affordable
-        )
+        unit = run.unit("plan", spec, config.time_limit, examples.pixels.key, device.type)
+        limit = affordable() if is_delayed else unit.value(affordable)
         if limit < len(examples.labels):
             say(
                 f"The time allows {limit:,} of {len(examples.labels):,} photos; large "
@@ -121,6 +125,8 @@ def train_embedding(
     inputs = cached_inputs(run, body, spec, examples.pixels, device, config.cache_gb)
     job = _Job(run, config, spec, side, device, body, inputs, examples, deadline)
     settings = config.model_dump(exclude={"columns", "cache_gb", "device"})
+    if is_delayed:
+        settings["delayed"] = True
     folder = run.unit(
         "embedding", spec, settings, examples.pixels.key, examples.labels, examples.data_set
     ).ensure(job.build)

@@ -10,7 +10,7 @@ from pipelines.state import relative, write_scores
 from stacking.heads import Moments, head_scores, tempered
 from taxostack_core import ragged
 from taxostack_core.progress import progress
-from taxostack_core.storage import read_json, write_arrays, write_json
+from taxostack_core.storage import read_json, write_json
 from taxostack_core.topk import TopK, fit_temperature
 
 JOINED = "joined"
@@ -31,13 +31,10 @@ def fit_heads(data: TrainingSet) -> None:
         fit_head(data, name, inputs)
 
 
-def head_folder(data: TrainingSet, name: str, trunks: list[str]) -> Path:
-    unit = data.run.unit("head", [data.state.features[trunk] for trunk in trunks], data.key)
-    return unit.ensure(lambda folder: _build(data, name, trunks, folder))
-
-
 def fit_head(data: TrainingSet, name: str, trunks: list[str]) -> None:
-    folder = head_folder(data, name, trunks)
+    features = [data.state.features[trunk] for trunk in trunks]
+    unit = data.run.unit("head", trunks, features, data.key)
+    folder = unit.ensure(lambda aside: _build(data, name, trunks, aside))
     data.state.members.heads[name] = HeadCard.model_validate(read_json(folder / "card.json"))
     views = range(data.items.folds.views)
     data.state.scores[name] = [relative(data.run, folder / f"view{view}") for view in views]
@@ -72,7 +69,6 @@ def _build(data: TrainingSet, name: str, trunks: list[str], folder: Path) -> Non
             advance(1)
     for view, held_out in enumerate(scores):
         write_scores(folder / f"view{view}", held_out)
-    write_arrays(folder / "first_fold", vars(heads[0]))
     factor, parts = total.factor(), data.run.parts
     card = HeadCard(
         trunks=trunks,

@@ -33,18 +33,16 @@ HEAD_SHRINKAGE = 0.5
 STORING_SECONDS_PER_COPY = 1.0
 
 
-def network_name(spec: Network) -> str:
-    return f"tuned {spec.title}"
-
-
 def trunk_of(spec: Network) -> Backbone:
     return Backbone(name=spec.name, size=spec.size, pretrained=spec.pretrained)
 
 
 def fit_network(data: TrainingSet, spec: Network, deadline: Deadline) -> None:
-    config, name = data.state.config, network_name(spec)
+    """Raises OutOfTime rather than keep an untrained network, unless the stack has nothing else."""
+    config, plan = data.state.config, data.state.plan
+    name, is_optional = plan.name_of(spec), spec.mode == "once" or bool(data.state.scores)
     held_out = _held_out_rows(data, spec)
-    settings = spec, config.training, config.seed, config.time_limit, data.key
+    settings = spec, config.training, config.seed, plan.seconds, data.key
     units = [data.run.unit("network", settings, held) for held in held_out]
     waiting = [fold for fold, unit in enumerate(units) if not unit.is_done]
     gpus = local_gpus(config.device) if ranks.world_size() == 1 else []
@@ -61,9 +59,10 @@ def fit_network(data: TrainingSet, spec: Network, deadline: Deadline) -> None:
                 math.ceil(len(waiting) / max(len(gpus), 1)) if side_by_side else len(waiting) - done
             )
             lessons, validation = split_for_validation(data, ~held_out[fold])
-            head = (
-                starting_head(data, trunk_of(spec), lessons, validation) if spec.from_head else None
-            )
+            head = None
+            if spec.from_head:
+                trunk = data.run.units / data.state.features[plan.name_of(trunk_of(spec))]
+                head = starting_head(data, trunk, lessons, validation)
             yield TrainingJob(
                 unit=units[fold],
                 title=name + (f", fold {fold + 1} of {len(units)}" if len(units) > 1 else ""),
@@ -78,6 +77,7 @@ def fit_network(data: TrainingSet, spec: Network, deadline: Deadline) -> None:
                 seed=config.seed + fold,
                 device=config.device,
                 seconds=deadline.left / turns if deadline.is_set else None,
+                is_optional=is_optional,
             )
 
     if waiting:
@@ -129,16 +129,22 @@ def _inputs(data: TrainingSet, spec: Network) -> RowSource:
 
 
 def split_for_validation(data: TrainingSet, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on, and whole groups to watch for plateaus; never the fold that is scored."""
+    """Rows to train on, and whole groups to watch for plateaus; never the fold that is scored.
+
+    A class keeps at least one of its groups for training, so nothing may be left to watch.
+    """
     rows = data.rows.distinct(known)
-    groups = data.rows.groups[rows]
-    real, sizes = np.unique(groups[groups >= 0], return_counts=True)
-    order = np.random.default_rng(data.state.config.seed).permutation(len(real))
-    wanted = min(VALIDATION_SHARE * sizes.sum(), MOST_VALIDATION_PHOTOS)
-    watched = np.isin(groups, real[order[np.cumsum(sizes[order]) - sizes[order] < wanted]])
-    if (~watched).sum() < 2 * data.class_count:  # Too few to spare any.
-        return np.resize(rows, max(len(rows), 2)), rows[groups >= 0]
-    return rows[~watched], rows[watched]
+    groups, labels = data.rows.groups[rows], data.rows.labels[rows]
+    numbers, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    place = np.random.default_rng(data.state.config.seed).permutation(len(numbers))
+    last = np.zeros(data.class_count, int)
+    np.maximum.at(last, labels, place[group])
+    order = np.argsort(place)
+    spare = order[(numbers[order] >= 0) & ~np.isin(place[order], last[labels])]
+    wanted = min(VALIDATION_SHARE * (groups >= 0).sum(), MOST_VALIDATION_PHOTOS)
+    watched = np.isin(group, spare[np.cumsum(sizes[spare]) - sizes[spare] < wanted])
+    # Batch norm needs two photos.
+    return np.resize(rows[~watched], max((~watched).sum(), 2)), rows[watched]
 
 
 def hard_lessons(data: TrainingSet, rows: np.ndarray) -> Lessons:
@@ -148,10 +154,12 @@ def hard_lessons(data: TrainingSet, rows: np.ndarray) -> Lessons:
 
 
 def starting_head(
-    data: TrainingSet, trunk: Backbone, lessons: np.ndarray, validation: np.ndarray
+    data: TrainingSet, folder: Path, lessons: np.ndarray, validation: np.ndarray
 ) -> Affine:
-    """A closed-form head on the untouched network, fitted on the lessons alone."""
-    folder = data.run.units / data.state.features[trunk.title]
+    """A closed-form head on the untouched network, fitted on the lessons alone.
+
+    `folder` is the unit of that network as a trunk.
+    """
     final, photos = np.load(folder / "final.npy"), np.load(folder / "final_rows.npy")
     place = np.full(len(data.pixels), -1)
     place[photos] = np.arange(len(photos))

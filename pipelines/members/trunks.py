@@ -5,24 +5,24 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import open_memmap
 
-from cnn.devices import TorchDevice, has_bfloat16, seed_weights
+from cnn.devices import TorchDevice, seed_weights
 from cnn.export import store
 from cnn.inference import TorchEncoder, batch_size
 from cnn.networks import Trunk
+from cnn.quantise import int8_if_faithful
 from pipelines.card import TrunkCard
-from stacking.heads import fit_projection, standardiser
+from stacking.heads import fit_projection
 from taxostack_core import ragged
-from taxostack_core.clock import Deadline, seconds_of
+from taxostack_core.clock import Deadline, OutOfTime, seconds_of
 from taxostack_core.config import Backbone
 from taxostack_core.graph import Graph
 from taxostack_core.onnx_runner import Encoder, OnnxEncoder
 from taxostack_core.progress import progress
 from taxostack_core.run_store import Run, Unit
 from taxostack_core.scan import Pixels
-from taxostack_core.storage import read_json, replacing, write_json
-from taxostack_core.vectors import Affine, unit_length
+from taxostack_core.storage import read_json, replacing, write_json, writing_rows
+from taxostack_core.vectors import Affine, standardiser, unit_length
 from taxostack_core.workers import cores, in_order, threads
 
 CHUNK = 256
@@ -30,12 +30,6 @@ PROJECTION_CHUNKS = 16
 # Networks start from a head on the final features, which this many chunks are enough to fit.
 FINAL_CHUNKS = 80
 LOOKS_WIDTH = 512
-# Below this size ONNX Runtime in float32 outruns torch in bfloat16.
-SMALL_TRUNK_PARAMETERS = 10**7
-
-
-class OutOfTime(Exception):
-    pass
 
 
 @dataclass
@@ -45,34 +39,27 @@ class TrunkRunner:
     pixels: Pixels
     device: TorchDevice
     seed: int
+    tries_int8: bool
 
     @property
     def unit(self) -> Unit:
-        return self.run.unit("trunk", self.spec, self.pixels.key, self.seed)
+        return self.run.unit("trunk", self.spec, self.pixels.key, self.seed, self.tries_int8)
 
     @cached_property
     def network(self) -> Trunk:
         seed_weights(self.seed)
         return Trunk(self.spec).eval()
 
-    @property
-    def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in self.network.parameters())
-
     @cached_property
     def graph(self) -> Graph:
-        return store(
-            self.network, Graph(shape="trunk", backbone=self.spec), self.pixels.size, self.run.parts
-        )
+        graph, parts = Graph(shape="trunk", backbone=self.spec), self.run.parts
+        graph = store(self.network, graph, self.pixels.size, parts)
+        return int8_if_faithful(graph, self.pixels, parts) if self.tries_int8 else graph
 
     @cached_property
     def encoder(self) -> Encoder:
-        is_large = self.parameters > SMALL_TRUNK_PARAMETERS
-        if (
-            self.device.type == "cpu"
-            and not (is_large and has_bfloat16(self.device))
-            and self.graph.onnx_part
-        ):
+        """What will predict on this device, so that heads meet the features that they learnt."""
+        if self.device.type == "cpu" and self.graph.onnx_part:
             return OnnxEncoder.of(self.graph, self.run.parts)
         return TorchEncoder(self.network, self.device, self.spec.size)
 
@@ -124,19 +111,22 @@ class TrunkRunner:
             compute(range(len(chunks))[PROJECTION_CHUNKS:], projection)
         outputs = len(projection.bias)
         width = outputs - LOOKS_WIDTH
+        final, count = [], len(order)
         # On disk, since millions of photos' features do not fit in memory.
-        features, looks = (
-            open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(order), size))
-            for name, size in (("features", width), ("looks", LOOKS_WIDTH))
-        )
-        final = []
-        for number, (rows, file) in enumerate(zip(chunks, files, strict=True)):
-            block = np.load(file)
-            if number < PROJECTION_CHUNKS:
-                block = np.hstack([projection(block), block[:, :final_width]])
-            features[rows], looks[rows] = block[:, :width], unit_length(block[:, width:outputs])
-            if number < FINAL_CHUNKS:
-                final.append(block[:, outputs:])
+        with (
+            writing_rows(folder / "features.npy", np.float16, (count, width)) as write_features,
+            writing_rows(folder / "looks.npy", np.float16, (count, LOOKS_WIDTH)) as write_looks,
+        ):
+            for number, (rows, file) in enumerate(zip(chunks, files, strict=True)):
+                block = np.load(file)
+                if number < PROJECTION_CHUNKS:
+                    block = np.hstack([projection(block), block[:, :final_width]])
+                looks = unit_length(block[:, width:outputs])
+                for place, row in enumerate(rows):
+                    write_features(row, block[place, :width])
+                    write_looks(row, looks[place])
+                if number < FINAL_CHUNKS:
+                    final.append(block[:, outputs:])
         np.save(folder / "final.npy", np.vstack(final))
         np.save(folder / "final_rows.npy", order[: FINAL_CHUNKS * CHUNK])
         part = self.run.parts.put_arrays(vars(projection))

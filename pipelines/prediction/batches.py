@@ -1,8 +1,9 @@
 """A catalogue as a stream of decoded batches. The next is read while the last is scored."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.decode import decode
 from taxostack_core.errors import UnreadablePhoto
 from taxostack_core.photos import photo_hash
+from taxostack_core.placeholders import CAUSE as PLACEHOLDER
 from taxostack_core.progress import progress
 from taxostack_core.scan import Scan, name_skipped
 from taxostack_core.workers import in_order, threads
@@ -93,14 +95,17 @@ def split(catalog: Catalog, photos: int) -> list[np.ndarray]:
     return np.split(np.arange(len(catalog)), np.flatnonzero(np.diff(load // photos)) + 1)
 
 
-def read_batches(catalog: Catalog, side: int) -> Iterator[Batch]:
+def read_batches(catalog: Catalog, side: int, placeholders: Iterable[int] = ()) -> Iterator[Batch]:
     with ThreadPoolExecutor(1) as reader:
         # Thumbnails are so cheap that the fixed cost of a batch would show.
         runs = split(catalog, PHOTOS_PER_BATCH * (8 if side <= 64 else 1))
-        yield from in_order(lambda items: read_batch(catalog, items, side), runs, reader, 1)
+        read = partial(read_batch, catalog, side=side, placeholders=set(placeholders))
+        yield from in_order(read, runs, reader, 1)
 
 
-def read_batch(whole: Catalog, items: np.ndarray, side: int) -> Batch:
+def read_batch(
+    whole: Catalog, items: np.ndarray, side: int, placeholders: Container[int] = ()
+) -> Batch:
     given = whole.take(items)
     hashes = np.zeros(len(given.photos), np.int64)
     decoded: dict[int, np.ndarray] = {}
@@ -111,7 +116,9 @@ def read_batch(whole: Catalog, items: np.ndarray, side: int) -> Batch:
             try:
                 data = given.photos.read(row)
                 hashes[row] = key = photo_hash(data)
-                if key not in decoded:
+                if key in placeholders:
+                    faults[row] = PLACEHOLDER
+                elif key not in decoded:
                     decoded[key] = decode(data, side)
             except UnreadablePhoto as error:
                 faults[row] = str(error)

@@ -1,5 +1,6 @@
 """Scores a model on labelled items. An unreadable item, or one of an unknown class, is an error."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
 from taxostack_core.output import require_harmless
 from taxostack_core.progress import say
+from taxostack_core.taxonomy import Taxonomy
 from taxostack_core.topk import TopK
 
 if TYPE_CHECKING:
@@ -44,45 +46,68 @@ def evaluate(
             f"Classes that the model lacks count as errors ({len(strangers):,}): "
             f"{', '.join(strangers[:3])}"
         )
-    tops, frames, skipped, hashes = [], [], [], []
-    right: dict[str, int] = {}
-    kept = np.zeros(len(catalog.photos), bool)
-    batches = read_batches(catalog, predictor.card.members.side)
+    tops, frames, skipped = [], [], []
+    right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(catalog), bool))
+    hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
+    batches, start = (
+        read_batches(catalog, predictor.card.members.side, predictor.card.placeholders),
+        0,
+    )
     for batch in tracked("Evaluating", catalog, batches):
         decided = predictor.decide(batch, request, outside)
         tops.append(decided.top)
         frames.append(predictor.rows(batch, decided, request))
         if len(batch.catalog) and not request.student:
             for name, top in predictor.every_layer(batch, outside).items():
-                right[name] = right.get(name, 0) + int((top.best == batch.catalog.labels).sum())
+                right[name][start + batch.readable] = top.best == batch.catalog.labels
         skipped += batch.skipped
-        hashes.append(batch.hashes[batch.photo])
-        kept[batch.rows] = True
+        hashes[batch.rows], kept[batch.rows] = batch.hashes[batch.photo], True
+        start += len(batch)
     top, rows = TopK.concatenate(tops), pd.concat(frames, ignore_index=True)
     correct = top.best == catalog.labels
-    layers = {name: count / len(catalog) for name, count in right.items()}
-    result: dict[str, Any] = {
-        "items": len(catalog),
-        "accuracy": float(correct.mean()),
-        "mean_confidence": float(top.scores[:, 0].mean()),
-        "unreadable": int((top.best < 0).sum()),
-        "unknown_class": int((catalog.labels >= known).sum()),
-        "layer_used": "student" if request.student else predictor.card.policy.layer,
+    is_seen = kept & (predictor.memory.hash_table.uses(hashes) > 0)
+    seen = np.isin(np.arange(len(catalog)), catalog.items_with(is_seen))
+
+    def figures(items: np.ndarray) -> dict[str, Any]:
+        layers = {name: float(is_right[items].mean()) for name, is_right in right.items()}
         # A level that could not be fitted answers with the one below.
-        "layers": dict(layers),
+        for level, below in (("level2", "blend"), ("level3", "level2")) if layers else ():
+            layers.setdefault(level, layers[below])
+        result = {
+            "items": int(items.sum()),
+            "accuracy": float(correct[items].mean()),
+            "mean_confidence": float(top.scores[items, 0].mean()),
+            "unreadable": int((top.best[items] < 0).sum()),
+            "unknown_class": int((catalog.labels[items] >= known).sum()),
+            "layers": layers,
+        }
+        if request.precision:
+            labels = catalog.labels[items]
+            result |= _acceptance_figures(rows[items], correct[items], labels, catalog.taxonomy)
+        return result
+
+    result: dict[str, Any] = figures(np.ones(len(catalog), bool)) | {
+        "layer_used": "student" if request.student else predictor.card.policy.layer,
+        "photos": int(kept.sum()),
+        "seen_photos": int(is_seen.sum()),
     }
-    for level, below in (("level2", "blend"), ("level3", "level2")) if layers else ():
-        result["layers"].setdefault(level, result["layers"][below])
-    if request.precision:
-        result |= _acceptance_figures(rows, correct, catalog)
+    views, notes = {"test set": ~seen}, []
+    if seen.any():
+        views = {name: items for name, items in (("unseen", ~seen), ("seen", seen)) if items.any()}
+        result |= {name: figures(items) for name, items in views.items()}
+        notes = [
+            f"The model was trained on {is_seen.sum():,} of these {kept.sum():,} photos. The "
+            f"{seen.sum():,} items that have one are scored apart, as seen."
+        ]
+        say(notes[0])
     if report:
         readable, items = catalog.with_photos(kept)
         summary = Summary(
             items=len(catalog),
-            views=["test set"],
-            layers={name: [value] for name, value in layers.items()},
-            expected=[estimate(correct, np.arange(len(correct)))],
-            notes=[],
+            views=list(views),
+            layers={name: [right[name][v].mean() for v in views.values()] for name in right},
+            expected=[estimate(correct[v].mean(), v.sum()) for v in views.values()],
+            notes=notes,
         )
         findings = Findings(
             title="Test results",
@@ -90,24 +115,25 @@ def evaluate(
             layer=result["layer_used"],
             weights=predictor.card.stack.weights,
             catalog=readable,
-            hashes=np.concatenate(hashes),
+            hashes=hashes[kept],
             skipped=skipped,
             curves={},
             item=np.arange(len(items)),
-            view=np.zeros(len(items), int),
+            view=np.argmax(list(views.values()), axis=0)[items],
             decided=top[items],
             by_members=top[items],
+            judged=readable.labels < known,
         )
         write_report(report, findings, f"{report.stem}-")
     return result
 
 
 def _acceptance_figures(
-    rows: pd.DataFrame, correct: np.ndarray, catalog: Catalog
+    rows: pd.DataFrame, correct: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy
 ) -> dict[str, float | None]:
     is_ok, is_broader = ((rows.status == status).to_numpy() for status in ("ok", "broader"))
-    category = pd.Index(catalog.taxonomy.categories[0], dtype=str).get_indexer(pd.Index(rows.label))
-    right = np.where(is_broader, is_under(catalog.labels, category, catalog.taxonomy), correct)
+    category = pd.Index(taxonomy.categories[0], dtype=str).get_indexer(pd.Index(rows.label))
+    right = np.where(is_broader, is_under(labels, category, taxonomy), correct)
     figures: dict[str, float | None] = {}
     for suffix, accepted in (("", is_ok), ("_with_broader", is_ok | is_broader)):
         figures[f"precision{suffix}"] = float(right[accepted].mean()) if accepted.any() else None

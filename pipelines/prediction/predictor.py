@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from features.memory import Memory
 from features.recall import LOOKS
-from pipelines.card import ModelCard
+from pipelines.card import SELF_TRAINED, ModelCard
 from pipelines.evidence import member_answers, members_in_use, with_familiarity
 from pipelines.prediction.batches import Answered, Batch, read_batch, read_batches, tracked
 from pipelines.prediction.members import STUDENT, MemberRunner
 from pipelines.prediction.rows import Decided, prediction_rows
 from pipelines.prediction.stack import StackRunner
 from pipelines.thumbnails import thumbnail
-from stacking.policy import Answer, Truth
+from stacking.policy import IN_DOUBT, Answer, Truth, overruled
 from stacking.precision import NEVER, Acceptance, supported_acceptance
-from taxostack_core.catalog import Catalog
+from taxostack_core.catalog import NO_LABEL, Catalog
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder
@@ -51,11 +50,12 @@ class Predictor:
         self.folder, self.device = ModelFolder.find(path), device
         self.card = self.folder.load(ModelCard)
         self.taxonomy = self.card.taxonomy
-        self.memory = Memory.from_arrays(
-            self.folder.arrays(self.card.memory_part), self.card.evidence
-        )
+        self.memory = self.card.memory(self.folder)
+        self.corrections = self.card.corrections(self.folder)
         self.members = MemberRunner(self.card, self.folder, self.memory, device)
         self.stack = StackRunner(self.card.stack, self.folder, self.memory)
+        retrained = self.card.self_trained
+        self.self_trained = retrained and StackRunner(retrained.stack, self.folder, self.memory)
         self._arrays = cache(lambda part: nest(self.folder.arrays(part)))
         self.acceptance = lru_cache(64)(self._acceptance)
 
@@ -149,7 +149,7 @@ class Predictor:
             yield part.rows
 
     def answer(self, catalog: Catalog, request: Request, outside: Outside) -> Iterator[Answered]:
-        for batch in read_batches(catalog, self.card.members.side):
+        for batch in read_batches(catalog, self.card.members.side, self.card.placeholders):
             decided = self.decide(batch, request, outside)
             yield Answered(self.rows(batch, decided, request), batch.skipped)
 
@@ -174,7 +174,7 @@ class Predictor:
             **held_out[STUDENT if request.student else "cascade" if request.cascade else "full"]
         )
         return supported_acceptance(
-            top, Truth(**held_out["truth"]), self.taxonomy, request.precision
+            top, Truth.stored(held_out["truth"]), self.taxonomy, request.precision
         )
 
     def rows(self, batch: Batch, decided: Decided, request: Request) -> pd.DataFrame:
@@ -184,7 +184,7 @@ class Predictor:
 
     def decide(self, batch: Batch, request: Request, outside: Outside) -> Decided:
         count, policy = len(batch.catalog), self.card.policy
-        decided = Decided(TopK.empty(len(batch.given)), np.zeros(len(batch.given), bool))
+        decided = Decided(TopK.empty(len(batch.given)), *np.zeros((2, len(batch.given)), bool))
         if not count:
             return decided
         everything = np.arange(count)
@@ -193,25 +193,37 @@ class Predictor:
             recall = self.memory.recall(self.members.observe(batch, everything, [], looks, outside))
             decided.is_novel[batch.readable] = recall.closeness() < self.card.least_closeness
 
-        def answer(name: str, items: np.ndarray) -> Answer:
-            is_layer, known = name == policy.layer, recall.take(items)
-            names = (
-                members_in_use(self.card.stack.weights, self.card.stack.routes)
-                if is_layer
-                else [name]
-            )
-            spaces = self.memory.banks.keys() - looks if is_layer and name != "blend" else ()
+        def stacked(stack: StackRunner, layer: str, items: np.ndarray) -> TopK:
+            names, known = members_in_use(stack.card.weights, stack.card.routes), recall.take(items)
+            spaces = self.memory.banks.keys() - looks if layer != "blend" else ()
             observed = self.members.observe(batch, items, names, spaces, outside)
-            if not is_layer:
-                return with_familiarity(observed.scores[name].pooled(observed.offsets), known)
             known.neighbours.update(self.memory.recall(observed).neighbours if spaces else {})
-            return with_familiarity(self.stack.layers(observed, known, name)[name], known)
+            return stack.layers(observed, known, layer)[layer]
+
+        def alone(name: str, items: np.ndarray) -> TopK:
+            observed = self.members.observe(batch, items, [name], [], outside)
+            return observed.scores[name].pooled(observed.offsets)
+
+        def answer(name: str, items: np.ndarray) -> Answer:
+            top = stacked(self.stack, name, items) if name == policy.layer else alone(name, items)
+            return with_familiarity(top, recall.take(items))
 
         if request.student:
-            observed = self.members.observe(batch, everything, [STUDENT], [], outside)
-            decided.top[batch.readable] = observed.scores[STUDENT].pooled(observed.offsets)
+            top = alone(STUDENT, everything)
         else:
-            decided.top[batch.readable] = policy.decide_lazily(answer, count, request.cascade)
+            top = policy.decide_lazily(answer, count, request.cascade)
+            doubtful = np.flatnonzero(top.scores[:, 0] < IN_DOUBT)
+            if self.self_trained and self.card.self_trained and len(doubtful):
+                rival = stacked(self.self_trained, self.card.self_trained.layer, doubtful)
+                top[doubtful] = overruled(top[doubtful], rival.best)
+        taught = self.corrections.of_items(
+            batch.catalog.offsets, batch.hashes[batch.photo], np.full(count, NO_LABEL)
+        )
+        rows = np.flatnonzero(taught != NO_LABEL)
+        top[rows] = TopK.from_entries(
+            np.arange(len(rows)), taught[rows], np.ones(len(rows)), len(rows)
+        )
+        decided.top[batch.readable], decided.is_taught[batch.readable[rows]] = top, True
         return decided
 
     def every_layer(self, batch: Batch, outside: Outside) -> dict[str, TopK]:
@@ -220,4 +232,9 @@ class Predictor:
         observed = self.members.observe(
             batch, everything, self.card.members.names, self.memory.banks, outside
         )
-        return member_answers(observed) | self.stack.layers(observed, self.memory.recall(observed))
+        recall = self.memory.recall(observed)
+        answers = member_answers(observed) | self.stack.layers(observed, recall)
+        if self.self_trained and self.card.self_trained:
+            layer = self.card.self_trained.layer
+            answers[SELF_TRAINED] = self.self_trained.layers(observed, recall, layer)[layer]
+        return answers

@@ -16,6 +16,8 @@ class Decided:
 
     top: TopK
     is_novel: np.ndarray
+    # A person gave the label, so it is accepted whatever the target.
+    is_taught: np.ndarray
 
 
 def prediction_rows(
@@ -26,7 +28,7 @@ def prediction_rows(
     status = np.full(len(ids), "ok", object)
     if acceptance:
         category, gathered = best_categories(top, taxonomy, acceptance.of_category)
-        doubtful = (confidence < acceptance.of_class) | decided.is_novel
+        doubtful = ((confidence < acceptance.of_class) | decided.is_novel) & ~decided.is_taught
         broader = doubtful & ~decided.is_novel & (category >= 0)
         status[doubtful], status[broader] = "review", "broader"
         label[broader] = np.array(taxonomy.categories[0], object)[category[broader]]

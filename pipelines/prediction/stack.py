@@ -1,5 +1,7 @@
 """Runs the stored levels 2 and 3 on new items."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -10,8 +12,9 @@ from features.observed import Observed
 from features.recall import Recall
 from features.target_rates import TargetRates, rate_keys
 from pipelines.card import LayerCard, StackCard
-from pipelines.evidence import blend, gather_evidence, layer_answers, level3_inputs
+from pipelines.evidence import Evidence, blend, gather_evidence, layer_answers, level3_inputs
 from stacking.learners import LEARNERS, Scorer
+from taxostack_core.candidates import Candidates
 from taxostack_core.model_folder import Parts
 from taxostack_core.topk import TopK
 
@@ -38,22 +41,52 @@ class StackRunner:
         answers = {"blend": blend(observed, card.weights).pooled(observed.offsets)}
         if highest == "blend" or not card.level2:
             return answers
-        evidence = gather_evidence(observed, card.weights, card.routes, recall, self.memory)
-        candidates, lower, upper = evidence.candidates, [], []
-        for table in evidence.tables:
-            table = table.beside(self.rates.table(rate_keys(candidates, table.values[:, 0])))
-            scores = self._scores(card.level2, table)
-            lower.append(np.mean(list(scores.values()), axis=0))
-            if card.level3 and highest == "level3":
-                inputs = level3_inputs(scores, evidence.priors, candidates)
-                scores = self._scores(card.level3, inputs.beside(table))
-                upper.append(
-                    sum(card.level3.weights[name] * values for name, values in scores.items())
-                )
-        for layer, routed in (("level2", lower), ("level3", upper)):
-            if routed:
-                answers |= layer_answers(layer, np.array(routed), candidates, card.routes)
+        parts: dict[str, list[tuple[Candidates, np.ndarray]]] = {}
+        for panel, weights, tables in self._panels(observed):
+            evidence = gather_evidence(panel, weights, card.routes, recall, self.memory)
+            scored = [self._stacked(table, evidence, highest) for table in evidence.tables[tables]]
+            for layer in scored[0]:
+                scores = np.array([of_table[layer] for of_table in scored])
+                parts.setdefault(layer, []).append((evidence.candidates, scores))
+        for layer, routed in parts.items():
+            answers |= layer_answers(layer, routed, card.routes)
         return answers
+
+    def _panels(self, observed: Observed) -> Iterator[tuple[Observed, dict[str, float], slice]]:
+        """The members as the trees knew them, with their weights and which tables to score.
+
+        Further members would change the candidates, and the columns on agreement. So one that was
+        trained once takes the seat of the weightiest: in a blend with it, and then by itself.
+        """
+        card, once = self.card, self.card.trained_once
+        weights = {name: weight for name, weight in card.weights.items() if name not in once}
+        if not once:
+            yield observed, weights, slice(None)
+            return
+        seat = max(weights, key=weights.__getitem__)
+
+        def seated(scores: TopK) -> Observed:
+            return replace(observed, scores=observed.scores | {seat: scores})
+
+        sharing = {name: card.weights[name] for name in (seat, *once)}
+        yield seated(blend(observed, sharing)), weights | {seat: sum(sharing.values())}, slice(1)
+        if card.routes != "joint":
+            yield observed, weights, slice(1, None)
+            place = 1 + list(weights).index(seat)
+            for name in once:
+                yield seated(observed.scores[name]), weights, slice(place, place + 1)
+
+    def _stacked(self, table: Table, evidence: Evidence, highest: str) -> dict[str, np.ndarray]:
+        card, candidates = self.card, evidence.candidates
+        assert card.level2
+        table = table.beside(self.rates.table(rate_keys(candidates, table.values[:, 0])))
+        scores = self._scores(card.level2, table)
+        layers = {"level2": np.mean(list(scores.values()), axis=0)}
+        if card.level3 and highest == "level3":
+            inputs = level3_inputs(scores, evidence.priors, candidates)
+            scores = self._scores(card.level3, inputs.beside(table))
+            layers["level3"] = sum(card.level3.weights[name] * s for name, s in scores.items())
+        return layers
 
     def _scores(self, layer: LayerCard, table: Table) -> dict[str, np.ndarray]:
         values = table.select(layer.columns)

@@ -28,6 +28,8 @@ class Findings:
     view: np.ndarray
     decided: TopK
     by_members: TopK
+    # The cases whose labels the members could judge. A class of one item is not.
+    judged: np.ndarray
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -41,7 +43,9 @@ class Findings:
             (self.decided.best == self.labels)[order],
         )
         masks = {name: self.view[order] == number for number, name in enumerate(self.summary.views)}
-        return {name: (confidence[mask], correct[mask]) for name, mask in masks.items()}
+        return {
+            name: (confidence[mask], correct[mask]) for name, mask in masks.items() if mask.any()
+        }
 
     def confusions(self) -> pd.DataFrame:
         """Each (label, prediction) that was an error: how often, and its most confident items."""
@@ -62,10 +66,10 @@ class Findings:
     def suspects(self) -> pd.DataFrame:
         """Items by how much the members prefer another class to the label.
 
-        The last view is used, in which an item's look-alikes can speak against its label. The
+        A fit judges by its last view, in which an item's look-alikes can speak against its label. The
         stackers are not, since they would learn to trust a wrong label that repeats.
         """
-        cases = self.view == self.view.max()
+        cases = self.judged
         top, labels = self.by_members[cases], self.labels[cases]
         rival = (top.best == labels).astype(int), np.arange(len(labels))
         table = pd.DataFrame(

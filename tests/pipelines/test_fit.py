@@ -213,8 +213,6 @@ def test_missing_weights_stop_a_fit_before_any_training(small, tmp_path):
 class TimedRunner:
     """Seconds a 224-pixel photo on an imagined machine."""
 
-    parameters = 2e7
-
     def __init__(self, spec):
         self.spec = spec
 
@@ -233,10 +231,7 @@ def plan_for(photos=2640, on_gpu=False, **settings):
 
 def test_plans_fit_the_limit_and_grow_with_it():
     plans = {limit: plan_for(time_limit=limit) for limit in (20, 60, 600, 6000)}
-    assert all(
-        sum(p.trunk_seconds) + p.stack_seconds + p.int8_seconds <= limit
-        for limit, p in plans.items()
-    )
+    assert all(sum(p.trunk_seconds) + p.stack_seconds <= limit for limit, p in plans.items())
     assert [len(plan.trunks) for plan in plans.values()] == [1, 2, 3, 3]
     assert plans[60].trunks[1].size < 224
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]

@@ -104,7 +104,7 @@ def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkey
         return (
             own
             | {"classes": cases.candidates.classes[rows]}
-            | {n: v[rows] for n, v in cases.priors.items()}
+            | {n: v.values[rows] for n, v in cases.priors.items()}
         )
 
     assert features(before, changed)["hash_total"].any()

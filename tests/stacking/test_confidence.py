@@ -25,7 +25,8 @@ def answer_of(correct, confidence):
 
 
 def truth_of(count, group_size=1):
-    return Truth(np.zeros(count, int), np.zeros(count, int), np.arange(count) // group_size)
+    zeros = np.zeros(count, int)
+    return Truth(zeros, zeros, np.arange(count) // group_size, np.full(count, group_size))
 
 
 def honest(random, count, low=0.5):
@@ -113,7 +114,7 @@ def test_too_little_evidence_accepts_nothing(count, group_size):
 
 def test_items_that_fail_together_count_as_one():
     groups = np.arange(1000) // 10
-    assert effective_count(groups % 5 > 0, groups) == pytest.approx(100)
+    assert effective_count(groups % 5 > 0, groups, 10) == pytest.approx(100, rel=0.02)
 
 
 def test_the_deepest_sure_category_is_chosen():

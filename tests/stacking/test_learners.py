@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from stacking.blending import combine_routes, mixture_weights
+from stacking.blending import mixture_weights, route_weights
 from stacking.cross_fit import Problem, cross_fit
 from stacking.examples import Examples
 from stacking.heads import Moments, head_scores
@@ -91,9 +91,9 @@ def test_sparse_head_scores_are_the_top_of_the_softmax(classes):
 
 def test_routes():
     scores = np.array([[0.8], [0.1], [0.3]])
-    assert [combine_routes(scores, r)[0] for r in ("joint", "separate", "both")] == pytest.approx(
-        [0.8, 0.2, 0.5]
-    )
+    assert [
+        route_weights(r, 3) @ scores[:, 0] for r in ("joint", "separate", "both")
+    ] == pytest.approx([0.8, 0.2, 0.5])
 
 
 def test_a_folds_head_from_subtracted_moments_is_scikit_learns_discriminant():
