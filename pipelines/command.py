@@ -29,6 +29,7 @@ ImageColumn = Annotated[list[str] | None, Option(help="The manifest's photo colu
 LabelColumn = Annotated[str | None, Option(help="The manifest's label column.")]
 IdColumn = Annotated[str | None, Option(help="Rows that share this column are one item.")]
 GroupColumn = Annotated[str | None, Option(help="Items that share this column share a fold.")]
+Encoding = Annotated[str | None, Option(help="Of text files that are not UTF-8, such as cp1252.")]
 
 Fit = Callable[[Path, Path, Config, Path | None, float], None]
 
@@ -38,8 +39,10 @@ def column_options(
     label: str | None = None,
     id: str | None = None,
     group: str | None = None,
+    *,
+    encoding: str | None,
 ) -> dict[str, Any]:
-    return {"image": image, "label": label, "id": id, "group": group}
+    return {"image": image, "label": label, "id": id, "group": group, "encoding": encoding}
 
 
 def fit_command(fit: Fit) -> Callable[..., None]:
@@ -59,6 +62,7 @@ def fit_command(fit: Fit) -> Callable[..., None]:
         label_column: LabelColumn = None,
         id_column: IdColumn = None,
         group_column: GroupColumn = None,
+        encoding: Encoding = None,
     ) -> None:
         settings = load_config(
             config,
@@ -69,7 +73,9 @@ def fit_command(fit: Fit) -> Callable[..., None]:
             scores=scores,
             device=device,
             cluster=cluster,
-            columns=column_options(image_column, label_column, id_column, group_column),
+            columns=column_options(
+                image_column, label_column, id_column, group_column, encoding=encoding
+            ),
         )
         fit(data, out, settings, unlabelled, IMPORTED_AT)
 

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from features.observed import Observed
 from pipelines.card import SELF_TRAINED, ModelCard, SelfTrained
-from pipelines.command import IdColumn, ImageColumn, RunFolder, Scores, column_options, run_command
+from pipelines.command import Encoding, IdColumn, ImageColumn, RunFolder, Scores, column_options, run_command
 from pipelines.evidence import with_familiarity
 from pipelines.held_out import held_out_cases, write_labelled
 from pipelines.items import Items
@@ -187,9 +187,10 @@ def main(
     scores: Scores = None,
     image_column: ImageColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Retrain on confident predictions for unlabelled items, and update the run."""
-    names = column_options(image_column, id=id_column)
+    names = column_options(image_column, id=id_column, encoding=encoding)
     print(
         summary_table(
             pseudo_label(run_folder, data, level, confidence, rounds, tuple(scores or ()), names)

@@ -13,6 +13,7 @@ from pipelines.command import (
     Cluster,
     DataPath,
     DeviceOption,
+    Encoding,
     IdColumn,
     ImageColumn,
     LabelColumn,
@@ -81,6 +82,7 @@ def predict(
     cluster: Cluster = None,
     image_column: ImageColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write a row for each item of DATA: id, label, confidence and status."""
     if submission and (precision or top_k > 1):
@@ -92,7 +94,7 @@ def predict(
         Predictor(run, device or "auto"),
     )
     catalog = read_new_catalog(
-        data, predictor.card.columns, column_options(image_column, id=id_column)
+        data, predictor.card.columns, column_options(image_column, id=id_column, encoding=encoding)
     )
     training_data = predictor.training_source() if out.exists() else []
     require_harmless(out, WRITERS, [catalog], [*(scores or []), *training_data])
@@ -122,6 +124,7 @@ def evaluate(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score the model, and each of its members and layers, on labelled DATA."""
     result = Predictor(run, device or "auto").evaluate(
@@ -131,7 +134,7 @@ def evaluate(
         student=student,
         scores=scores or [],
         report=report,
-        columns=column_options(image_column, label_column, id_column),
+        columns=column_options(image_column, label_column, id_column, encoding=encoding),
     )
     print(json.dumps(result) if as_json else _evaluation_text(result))
 
@@ -157,9 +160,12 @@ def add(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Teach the model new items and classes, without retraining a network."""
-    added = add_items(run, data, column_options(image_column, label_column, id_column))
+    added = add_items(
+        run, data, column_options(image_column, label_column, id_column, encoding=encoding)
+    )
     print(f"Added {added['items']:,} items and {added['classes']:,} new classes.")
 
 

@@ -12,6 +12,7 @@ from pipelines.command import (
     ConfigFile,
     DataPath,
     DeviceOption,
+    Encoding,
     IdColumn,
     ImageColumn,
     LabelColumn,
@@ -45,9 +46,10 @@ def fit(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Train an ArcFace teacher, and distil it to 64 dimensions."""
-    columns = column_options(image_column, label_column, id_column)
+    columns = column_options(image_column, label_column, id_column, encoding=encoding)
     settings = read_settings(
         config, backbone=backbone, time_limit=time_limit, device=device, columns=columns
     )
@@ -66,10 +68,11 @@ def encode(
     device: DeviceOption = None,
     image_column: ImageColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write a vector for each item."""
     embedder = Embedder(run, device or "auto")
-    catalog = embedder.catalog(data, column_options(image_column, id=id_column))
+    catalog = embedder.catalog(data, column_options(image_column, id=id_column, encoding=encoding))
     require_harmless(out, [".parquet"], [catalog])
     write_table(out, embedder.stream(catalog))
     say(f"Wrote {len(catalog):,} rows to {out}")
@@ -86,10 +89,11 @@ def search(
     device: DeviceOption = None,
     image_column: ImageColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write each query's nearest items, with their cosines."""
     require_harmless(out, WRITERS, [], [index, queries])
-    columns = column_options(image_column, id=id_column)
+    columns = column_options(image_column, id=id_column, encoding=encoding)
     found = Embedder(run, device or "auto").search(
         index, queries, top_k=top_k, faiss=faiss, columns=columns
     )
@@ -106,10 +110,11 @@ def evaluate(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     id_column: IdColumn = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score retrieval on labelled DATA, for the teacher and each way to 64 dimensions."""
     result = Embedder(run, device or "auto").evaluate(
-        data, columns=column_options(image_column, label_column, id_column)
+        data, columns=column_options(image_column, label_column, id_column, encoding=encoding)
     )
     table = pd.DataFrame({name: values for name, values in result.items() if name != "items"})
     print(json.dumps(result) if as_json else table.to_string(float_format="{:.3f}".format))

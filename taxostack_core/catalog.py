@@ -1,5 +1,6 @@
 """Items, their photos and their classes, in flat arrays."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from taxostack_core import ragged
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_PHOTOS_PER_ITEM
 from taxostack_core.photos import PhotoBytes, Photos
-from taxostack_core.taxonomy import Taxonomy
+from taxostack_core.taxonomy import Taxonomy, one_spelling_each
 from taxostack_core.topk import pair_keys, split_keys
 
 NO_LABEL = -1
@@ -29,6 +30,8 @@ class Catalog:
     # Where each item starts in the source, counted in `place_unit`; for messages.
     places: np.ndarray
     place_unit: str | None = None
+    # If the source is a DataFrame: the ids as it has them, with the index of each item's first row.
+    frame_ids: pd.Series | None = None
 
     @staticmethod
     def build(
@@ -43,7 +46,7 @@ class Catalog:
     ) -> "Catalog":
         """An empty label means that the item has none."""
         named = pd.Categorical([""] * len(ids) if labels is None else labels)
-        taxonomy = Taxonomy.of(sorted(set(named.categories) - {""}))
+        taxonomy = Taxonomy.of(one_spelling_each(set(named.categories) - {""}))
         numbers = np.arange(len(ids))
         catalog = Catalog(
             source=source,
@@ -98,7 +101,18 @@ class Catalog:
             labels=self.labels[items],
             groups=self.groups[items],
             places=self.places[items],
+            frame_ids=None if self.frame_ids is None else self.frame_ids.iloc[items],
         )
+
+    def joined(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        """A result with a row for each item, which lines up with the source if that is a frame."""
+        rows = pd.concat(parts, ignore_index=True)
+        if self.frame_ids is None:
+            return rows
+        # pandas cannot merge or group on a name that is both a column and an index level.
+        names = [None if name in rows else name for name in self.frame_ids.index.names]
+        rows["id"] = self.frame_ids.reset_index(drop=True)
+        return rows.set_axis(self.frame_ids.index.set_names(names))
 
     def without_faults(self, faults: dict[int, str]) -> tuple[np.ndarray, list[dict[str, str]]]:
         """A mask of the sound photos, and a line for each faulty one and each item with none."""

@@ -61,6 +61,8 @@ class Columns(Settings):
     label: str | None = None
     id: str | None = None
     group: str | None = None
+    # Not stored with a model, where it would garble a later file in UTF-8.
+    encoding: str | None = Field(default=None, exclude=True)
 
 
 class Backbone(Settings):
@@ -161,8 +163,8 @@ def read_settings(source: ConfigSource, **options: Any) -> dict[str, Any]:
     """The file's values, overridden by the options that were given."""
     if isinstance(source, str | Path):
         try:
-            source = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
+            source = _merged({}, tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
+        except (OSError, ValueError, RecursionError) as error:
             raise UserError(f"Cannot read the settings in {source}: {error}") from error
     return _merged(source or {}, options)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 SEPARATOR = " > "
 
@@ -16,6 +15,17 @@ def clean_label(text: str) -> str:
     """One spelling for labels that differ only in spacing or in how accents are stored."""
     text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip("\0")
     return re.sub(r"\s+>\s+", SEPARATOR, text.strip())
+
+
+def label_path(label: str) -> tuple[str, ...]:
+    """Labels with one path, such as `A>B` and `A > B`, are one class. `>5kg` is a single step."""
+    steps = tuple(step.strip() for step in label.split(">"))
+    return steps if all(steps) else (label,)
+
+
+def one_spelling_each(labels: Iterable[str]) -> list[str]:
+    """In order. A space sorts before `>`, so `A > B` stands for `A>B` where both occur."""
+    return sorted({label_path(label): label for label in sorted(labels, reverse=True)}.values())
 
 
 @dataclass(frozen=True)
@@ -30,16 +40,15 @@ class Taxonomy:
 
     @staticmethod
     def of(labels: Iterable[str], tree: Mapping[str, tuple[str, ...]] | None = None) -> "Taxonomy":
-        def path(label: str) -> tuple[str, ...]:
-            parts = tuple(part.strip() for part in label.split(">"))
-            return (tree or {}).get(label, parts if all(parts) else (label,))
-
-        labels = tuple(labels)
-        return Taxonomy(labels, tuple(map(path, labels)))
+        labels, paths = tuple(labels), {label_path(k): path for k, path in (tree or {}).items()}
+        return Taxonomy(labels, tuple(paths.get(path, path) for path in map(label_path, labels)))
 
     def codes(self, labels: Iterable[str]) -> np.ndarray:
         """-1 for a label that is not a class."""
-        return pd.Index(self.labels, dtype=str).get_indexer(pd.Index(labels, dtype=str))
+        exact = {label: code for code, label in enumerate(self.labels)}
+        by_path = {label_path(label): code for label, code in exact.items()}
+        codes = [exact.get(label, by_path.get(label_path(label), -1)) for label in labels]
+        return np.array(codes, np.intp)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """The empty string for code -1."""
@@ -53,10 +62,11 @@ class Taxonomy:
 
     def extended(self, other: "Taxonomy") -> "Taxonomy":
         """New classes go last, so that codes keep their meaning."""
-        merged = dict(zip(self.labels, self.paths, strict=True))
-        for label, path in zip(other.labels, other.paths, strict=True):
-            merged.setdefault(label, path)
-        return Taxonomy(tuple(merged), tuple(merged.values()))
+        new = np.flatnonzero(self.codes(other.labels) < 0)
+        return Taxonomy(
+            (*self.labels, *(other.labels[code] for code in new)),
+            (*self.paths, *(other.paths[code] for code in new)),
+        )
 
     @cached_property
     def categories(self) -> tuple[list[str], np.ndarray]:

@@ -73,9 +73,7 @@ class Predictor:
         """A row for each item, in input order: id, label, confidence and status."""
         request = Request(top_k, precision, cascade, student)
         catalog = read_new_catalog(data, self.card.columns, columns)
-        return pd.concat(
-            self.stream(catalog, request, self.outside(scores, catalog)), ignore_index=True
-        )
+        return catalog.joined(self.stream(catalog, request, self.outside(scores, catalog)))
 
     def evaluate(
         self,

@@ -9,9 +9,8 @@ import pandas as pd
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Columns
 from taxostack_core.errors import UserError
-from taxostack_core.readers.bson_index import read_bson
-from taxostack_core.readers.folder import read_folder
-from taxostack_core.readers.manifest import read_manifest
+from taxostack_core.readers.folder import METADATA_FILES, name_unlisted, read_folder
+from taxostack_core.readers.manifest import open_manifest, read_manifest
 from taxostack_core.readers.table import MissingColumn
 from taxostack_core.readers.tree import read_tree
 from taxostack_core.scan import require_most_paths
@@ -22,28 +21,33 @@ TREE_FILE = "category_names.csv"
 
 
 def read_catalog(
-    data: Data, columns: Columns | None = None, tree: Path | None = None, labelled: bool = True
+    data: Data,
+    columns: Columns | None = None,
+    tree: Path | None = None,
+    labelled: bool = True,
+    remembered: Columns | None = None,
 ) -> Catalog:
     """Unless `labelled`, a manifest's labels and groups are not looked at."""
-    columns = columns or Columns()
+    columns, remembered = columns or Columns(), remembered or Columns()
     if isinstance(data, pd.DataFrame):
-        catalog = read_manifest(data, columns, labelled)
+        catalog = read_manifest(open_manifest(data, columns, remembered, labelled), labelled)
     else:
         path = Path(data)
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         if path.is_dir():
-            catalog = read_folder(path)
+            catalog = _read_folder(path, columns, remembered, labelled)
         elif path.suffix.lower() == ".bson":
-            catalog = read_bson(path)
+            catalog = _read_bson(path)
         else:
-            catalog = read_manifest(path, columns, labelled)
+            catalog = read_manifest(open_manifest(path, columns, remembered, labelled), labelled)
         beside = (path if path.is_dir() else path.parent) / TREE_FILE
         tree = tree or (beside if beside.is_file() else None)
     if labelled:
         catalog.require_labels()
         if tree:
-            return replace(catalog, taxonomy=Taxonomy.of(catalog.taxonomy.labels, read_tree(tree)))
+            paths = read_tree(tree, columns.encoding)
+            return replace(catalog, taxonomy=Taxonomy.of(catalog.taxonomy.labels, paths))
     return catalog
 
 
@@ -52,13 +56,37 @@ def read_new_catalog(
 ) -> Catalog:
     """Data for a fitted model, which tries the fit's column names before the usual ones."""
     changes = changes or {}
-    try:
-        remembered = trained_with.model_copy(update={"group": None}).changed(**changes)
-        catalog = read_catalog(data, remembered, labelled=labelled)
-    except MissingColumn as error:
-        try:
-            catalog = read_catalog(data, Columns().changed(**changes), labelled=labelled)
-        except MissingColumn:
-            raise error from None
-    require_most_paths(catalog)
+    columns = Columns().changed(**changes)
+    remembered = trained_with.model_copy(update={"group": None}).changed(image=changes.get("image"))
+    catalog = read_catalog(data, columns, labelled=labelled, remembered=remembered)
+    # One item says nothing about the paths in general, and gets its `unreadable` row.
+    if labelled or len(catalog) > 1:
+        require_most_paths(catalog)
     return catalog
+
+
+def _read_folder(root: Path, columns: Columns, remembered: Columns, labelled: bool) -> Catalog:
+    """Through its metadata file, if that gives what is wanted: labels, or else ids."""
+    for file in filter(Path.is_file, (root / name for name in METADATA_FILES)):
+        try:
+            manifest = open_manifest(file, columns, remembered, labelled)
+        except MissingColumn:
+            if columns != Columns(encoding=columns.encoding):
+                raise
+            continue
+        if ("label" if labelled else "id") in manifest.places:
+            catalog = read_manifest(manifest, labelled)
+            name_unlisted(root, catalog)
+            return catalog
+    return read_folder(root, labelled)
+
+
+def _read_bson(path: Path) -> Catalog:
+    try:
+        from taxostack_core.readers.bson_index import read_bson
+    except ImportError as error:
+        raise UserError(
+            f"Reading {path} needs pymongo's bson module, which PyPI's `bson` package overwrites. "
+            "Run: pip uninstall bson && pip install --force-reinstall pymongo"
+        ) from error
+    return read_bson(path)

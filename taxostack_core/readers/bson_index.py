@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import bson
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from bson import InvalidBSON, decode
 
 from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
@@ -113,7 +113,7 @@ def _read_span(path: Path, span: range) -> tuple[range, _Index]:
     index, ids = _Index(), []
     for offset, raw in _records(path, span):
         try:
-            record, end = bson.decode(raw), 0
+            record, end = decode(raw), 0
             for photo in record["imgs"]:
                 picture = photo["picture"]
                 index.hashes.append(photo_hash(picture))
@@ -125,7 +125,7 @@ def _read_span(path: Path, span: range) -> tuple[range, _Index]:
             category = record.get("category_id")
             if isinstance(category, list | dict):
                 raise TypeError("its category_id is not a single value")
-        except (bson.InvalidBSON, KeyError, TypeError, ValueError) as error:
+        except (InvalidBSON, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path}, byte {offset}: not a product with _id and imgs[].picture ({error})."
             ) from error

@@ -1,9 +1,10 @@
-"""Table files as numbered rows of text. No cell is ever read as a number or as missing."""
+"""Typed tables as numbered rows of text. No cell is ever read as a number or as missing."""
 
-import csv
 import io
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,67 +13,92 @@ import numpy as np
 import pandas as pd
 
 from taxostack_core.errors import UserError
+from taxostack_core.readers.text import Rows, read_text
 
-Rows = Iterator[tuple[int, list[str]]]
 # Spreadsheets keep 15 digits of a number.
 LARGEST_EXACT = 10**15
 
 
-def read_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit
+class Uncalculated(str):
+    """The blank of a formula whose value the file does not hold."""
 
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-
-
-def delimited_rows(source: str, text: str, delimiter: str, strict: bool = True) -> Rows:
-    # StringIO would take four bytes a character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            yield number, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise UserError(f"{source}, row {number + 1}: {error}. Check its quotes.") from error
+    address: str
 
 
 def sheets(path: Path) -> list[Rows]:
     import openpyxl
 
-    def rows(sheet: Any) -> Rows:
-        sheet.reset_dimensions()  # Some programs store wrong ones, which would hide rows.
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            yield number, [shown(cell) for cell in cells]
+    @cache
+    def book(data_only: bool) -> Any:
+        content = io.BytesIO(path.read_bytes())
+        return openpyxl.load_workbook(content, read_only=True, data_only=data_only)
 
-    def shown(cell: Any) -> str:
+    def cells_of(title: str, data_only: bool) -> Iterator[Any]:
+        sheet = book(data_only)[title]
+        sheet.reset_dimensions()  # Some programs store wrong ones, which would hide rows.
+        return sheet.iter_rows()
+
+    @cache
+    def formulas(title: str) -> set[str]:
+        """openpyxl gives values or formulas, so this takes a second pass."""
+        cells = chain.from_iterable(cells_of(title, data_only=False))
+        return {cell.coordinate for cell in cells if cell.data_type == "f"}
+
+    def shown(cell: Any, title: str) -> str:
+        # A gap has no coordinate, and a formula that gave empty text has another type.
+        is_void = cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+        if is_void and cell.coordinate in formulas(title):
+            blank = Uncalculated()
+            blank.address = f"{title}!{cell.coordinate}"
+            return blank
         if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
             return _text(cell.value).zfill(len(cell.number_format))
         return _text(cell.value)
 
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    return [rows(sheet) for sheet in book.worksheets]
+    def rows(title: str) -> Rows:
+        with _naming_damage(path):
+            for number, cells in enumerate(cells_of(title, data_only=True), 1):
+                yield number, [shown(cell, title) for cell in cells]
+
+    with _naming_damage(path):
+        return [rows(sheet.title) for sheet in book(True).worksheets]
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    """openpyxl lets through whatever zip, XML or its own look-ups raise."""
+    try:
+        yield
+    except Exception as error:
+        raise UserError(f"Cannot read {path} as a workbook: {error}") from error
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index with a name counts as a column."""
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        return frame.reset_index()
+    return frame
 
 
 def frame_rows(frame: pd.DataFrame) -> Rows:
     """The header is row 0."""
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
+    frame = with_named_index(frame)
     rows = chain([frame.columns], frame.itertuples(index=False, name=None))
     return ((number, [_text(value) for value in row]) for number, row in enumerate(rows))
 
 
-def json_rows(path: Path) -> Rows:
+def json_rows(path: Path, encoding: str | None) -> Rows:
     records = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
         if line.strip():
             try:
-                records[number] = {**json.loads(line)}
-            except (ValueError, TypeError) as error:
+                records[number] = {name: _text(value) for name, value in json.loads(line).items()}
+            except (ValueError, AttributeError, RecursionError) as error:
                 raise UserError(f"{path}, row {number}: not a JSON object ({error}).") from error
     header = list(dict.fromkeys(name for record in records.values() for name in record))
     yield 0, header
     for number, record in records.items():
-        yield number, [_text(record.get(name)) for name in header]
+        yield number, [record.get(name, "") for name in header]
 
 
 def _text(value: object) -> str:

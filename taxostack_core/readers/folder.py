@@ -1,7 +1,8 @@
 """Class folders at any depth. Each photo is an item."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +11,33 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
 from taxostack_core.photos import PhotoFiles
 from taxostack_core.progress import say
+from taxostack_core.readers.text import is_photo
 from taxostack_core.taxonomy import SEPARATOR, clean_label
 
-PHOTO_SUFFIXES = (
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp",
-    ".tif", ".tiff", ".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm",
-)  # fmt: skip
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+SPLIT = re.compile(
+    r"(?:\w+_)?(train|val|test|dev|eval)(?:ing|id|idation)?[ _-]?(?:set|data|images|\d+)?", re.I
+)
+
+# A path, and the names that lead to it from the root.
+Entry = tuple[str, tuple[str, ...]]
 
 
-def read_folder(root: Path) -> Catalog:
-    files = list(_walk(str(root.absolute()), (), frozenset()))
-    photos = [file for file in files if file[0].lower().endswith(PHOTO_SUFFIXES)]
+def read_folder(root: Path, labelled: bool) -> Catalog:
+    files = _walk(root)
+    photos = [file for file in files if is_photo(file[0])]
     if not photos:
         raise UserError(f"{root} holds no photos.")
-    if others := [path for path, _ in files if not path.lower().endswith(PHOTO_SUFFIXES)]:
+    if others := [path for path, _ in files if not is_photo(path)]:
         say(f"Passed over {len(others):,} files not named like photos, such as {others[0]}")
+    if labelled:
+        _refuse_splits(root, sorted({steps[0] for _, steps in photos}))
+        if tables := [path for path in others if os.path.basename(path) in METADATA_FILES]:
+            say(
+                f"Labels come from the folders, not from {tables[0]}. To use that file, give it "
+                "as DATA, with --image-column and --label-column if need be."
+            )
     return Catalog.build(
         source=str(root),
         ids=["/".join(steps) for _, steps in photos],
@@ -35,17 +47,48 @@ def read_folder(root: Path) -> Catalog:
     )
 
 
-def _walk(
-    folder: str, steps: tuple[str, ...], above: frozenset[str]
-) -> Iterator[tuple[str, tuple[str, ...]]]:
-    real = os.path.realpath(folder)
-    if real in above:  # A symlink back up the tree.
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+def name_unlisted(root: Path, catalog: Catalog) -> None:
+    """For a folder that was read through its metadata file."""
+    assert isinstance(catalog.photos, PhotoFiles)
+    listed = set(map(os.path.normpath, catalog.photos.paths))
+    photos = (os.path.normpath(path) for path, _ in _walk(root) if is_photo(path))
+    if left := [path for path in photos if path not in listed]:
+        say(f"Passed over {len(left):,} photos that {catalog.source} lacks, such as {left[0]}")
+
+
+def _refuse_splits(root: Path, names: list[str]) -> None:
+    """One such name alone may be a class, as `train` is among vehicles."""
+    splits = {match[1].lower(): name for name in names if (match := SPLIT.fullmatch(name))}
+    if len(splits) > 1:
+        raise UserError(
+            f"{root} holds the splits {', '.join(splits.values())}, which are not classes. Pass "
+            f"one of them, such as {root / splits.get('train', min(splits.values()))}."
+        )
+
+
+def _walk(root: Path) -> list[Entry]:
+    """Each folder is read once. Links wait until last, so that a folder keeps its own name."""
+    files: list[Entry] = []
+    waiting: deque[Entry] = deque([(str(root.absolute()), ())])
+    seen, repeats = {*root.resolve().parents}, []
+    while waiting:
+        folder, steps = waiting.popleft()
+        real = Path(folder).resolve()
+        if real in seen or (steps and real in Path(folder).parent.resolve().parents):
+            repeats.append(folder)
             continue
-        name = os.fsencode(entry.name).decode(errors="backslashreplace")
-        if entry.is_dir():
-            yield from _walk(entry.path, (*steps, name), above | {real})
-        else:
-            yield entry.path, (*steps, name)
+        seen.add(real)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+                continue
+            found = entry.path, (*steps, os.fsencode(entry.name).decode(errors="backslashreplace"))
+            # Unlike entry.is_dir, isdir does not raise for a link to itself.
+            if entry.is_symlink() and os.path.isdir(entry.path):
+                waiting.append(found)
+            elif entry.is_dir(follow_symlinks=False):
+                waiting.appendleft(found)
+            else:
+                files.append(found)
+    if repeats:
+        say(f"Passed over {len(repeats):,} links that repeat a folder, such as {repeats[0]}")
+    return sorted(files, key=lambda file: file[1])

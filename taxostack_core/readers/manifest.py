@@ -2,8 +2,8 @@
 
 import os
 import re
-import unicodedata
 from array import array
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,14 +14,16 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.config import Columns
 from taxostack_core.errors import UserError
 from taxostack_core.photos import PhotoFiles
-from taxostack_core.readers.table import read_table
-from taxostack_core.taxonomy import clean_label
+from taxostack_core.readers.cells import with_named_index
+from taxostack_core.readers.paths import PhotoFinder
+from taxostack_core.readers.table import Table, read_table
+from taxostack_core.taxonomy import clean_label, label_path
 from taxostack_core.topk import pair_keys
 
-# A separator counts only after an extension, because file names contain commas too.
-BETWEEN_PHOTOS = re.compile(r"(?:(?<=\.\w{3})|(?<=\.\w{4}))\s*[,;|]\s*|\s*[\r\n]\s*")
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 ROLES = ("id", "label", "group")
+# The second is Hugging Face's.
+USUAL_IMAGE_COLUMNS = ("image", "file_name")
 
 
 class _Shared:
@@ -39,26 +41,53 @@ class _Shared:
             self.rows.append(row)
         elif not self.values[item]:
             self.values[item], self.rows[item] = value, row
-        elif value and value != self.values[item]:
+        elif value and label_path(value) != label_path(self.values[item]):
             first = f"'{self.values[item]}' in row {self.rows[item]}"
             return f"has the {self.role} '{value}' here and {first}"
         return None
 
 
-def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -> Catalog:
-    names = {role: getattr(columns, role) for role in ROLES}
-    table = read_table(data, [*columns.image, *(name or role for role, name in names.items())])
+@dataclass(frozen=True)
+class Manifest:
+    """`images` and `places` say in which columns the photos and each other role lie."""
+
+    data: Path | pd.DataFrame
+    table: Table
+    images: list[int]
+    places: dict[str, int]
+
+
+def open_manifest(
+    data: Path | pd.DataFrame, columns: Columns, remembered: Columns, labelled: bool
+) -> Manifest:
+    """Each role takes the name in `columns`, else the `remembered` one, else the usual one."""
+    is_named = columns.image != Columns().image
+    keys = columns.image if is_named else (*remembered.image, *USUAL_IMAGE_COLUMNS)
+    named = {role: getattr(columns, role) for role in ROLES}
+    tried = {role: [named[role] or getattr(remembered, role) or role, role] for role in ROLES}
+    table = read_table(data, keys, [n for role in ROLES for n in tried[role]], columns.encoding)
+    if not is_named:
+        present = [name for name in keys if table.has(name)]
+        keys = tuple(name for name in present if name in remembered.image) or (present[0],)
+    images = list(dict.fromkeys(place for name in keys for place in table.numbered(name)))
+    places = {}
+    for role in ROLES if labelled else ("id",):
+        for name in tried[role]:
+            if (place := table.column(name, required=bool(named[role]))) is not None:
+                places[role] = place
+                break
+    return Manifest(data, table, images, places)
+
+
+def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
+    """Without an id column each row is an item, except that a labelled repeat counts once."""
+    data, table, images, places = manifest.data, manifest.table, manifest.images, manifest.places
     base = os.getcwd() if isinstance(data, pd.DataFrame) else str(data.absolute().parent)
-    images = list(dict.fromkeys(p for name in columns.image for p in table.numbered(name)))
-    places = {
-        role: place
-        for role in (ROLES if labelled else ("id",))
-        if (place := table.column(names[role] or role, required=bool(names[role]))) is not None
-    }
-    items: dict[str, int] = {}
+    finder = PhotoFinder(base)
+    items: dict[str | int, int] = {}
     shared = {role: _Shared(role) for role in places if role != "id"}
-    first_rows, owners, paths = array("q"), array("q"), []
-    for number, cells in table.rows:
+    first_rows, owners, names, paths = array("q"), array("q"), [], []
+    for number, cells in table.rows([*images, *places.values()]):
         where = f"{table.source}, row {number}"
         values = {role: cells[place] for role, place in places.items()}
         for role, value in values.items():
@@ -69,21 +98,25 @@ def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -
                 )
         filled = [cells[place] for place in images if cells[place]]
         item_id = values.pop("id", filled[0] if filled else "")
-        if not item_id:
+        key: str | int = item_id
+        if "id" not in places:
+            key = "\n".join(filled) if labelled else number
+        if not key:
             raise UserError(f"{where}: the {'id' if 'id' in places else 'image'} cell is empty.")
-        item = items.setdefault(item_id, len(items))
+        item = items.setdefault(key, len(items))
         if item == len(first_rows):
             first_rows.append(number)
-        for path in (path for cell in filled for path in _paths(cell, base)):
+            names.append(item_id)
+        for path in (path for cell in filled for path in finder.paths(cell)):
             paths.append(path)
             owners.append(item)
         for role, value in values.items():
             if disagreement := shared[role].add(item, value, number):
                 raise UserError(f"{where}: item '{item_id}' {disagreement}.")
-    ids = pd.Index(list(items), dtype=str)
-    items.clear()
+    ids = pd.Index(names, dtype=str)
+    del items, names
     sizes, photos = _by_item(np.asarray(owners), PhotoFiles.whole(paths), len(ids))
-    return Catalog.build(
+    catalog = Catalog.build(
         source=table.source,
         ids=ids,
         sizes=sizes,
@@ -93,6 +126,11 @@ def read_manifest(data: Path | pd.DataFrame, columns: Columns, labelled: bool) -
         places=np.asarray(first_rows),
         place_unit="row",
     )
+    if not isinstance(data, pd.DataFrame):
+        return catalog
+    rows = catalog.places - 1
+    given = with_named_index(data).iloc[rows, places["id"]] if "id" in places else pd.Series(ids)
+    return replace(catalog, frame_ids=given.set_axis(data.index[rows]))
 
 
 def _by_item(owners: np.ndarray, photos: PhotoFiles, count: int) -> tuple[np.ndarray, PhotoFiles]:
@@ -106,20 +144,3 @@ def _groups(names: list[str]) -> np.ndarray:
     """An item without a group is one by itself."""
     groups = pd.factorize(np.array([name or None for name in names], object))[0]
     return np.where(groups < 0, np.arange(len(names)), len(names) + groups)
-
-
-def _paths(cell: str, base: str) -> list[str]:
-    parts = [part for part in BETWEEN_PHOTOS.split(cell) if part]
-    if len(parts) > 1 and os.path.exists(os.path.join(base, cell)):
-        parts = [cell]
-    return [_resolved(part, base) for part in parts]
-
-
-def _resolved(text: str, base: str) -> str:
-    """Windows writes backslashes, and macOS stores accents apart from their letters."""
-    if text.isascii() and "\\" not in text:
-        return os.path.join(base, text)
-    slashed = text.replace("\\", "/")
-    forms = (unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
-    paths = [os.path.join(base, form) for form in (slashed, text, *forms)]
-    return next(filter(os.path.exists, paths), paths[0])

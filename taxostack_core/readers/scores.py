@@ -56,6 +56,9 @@ def read_outside_scores(
     path: Path, catalog: Catalog, taxonomy: Taxonomy, with_folds: bool
 ) -> OutsideScores:
     """The file is read in parts and its rows may come in any order."""
+    if (twice := catalog.ids.duplicated()).any():
+        where = catalog.where(int(twice.argmax()))
+        raise UserError(f"{where} appears twice. Scores need an id column to tell the two apart.")
     top, folds = TopK.empty(len(catalog.photos)), np.full(len(catalog), NO_FOLD)
     # An index of its own, so that its large hash table is freed afterwards.
     ids, sizes, per_photo = catalog.ids.astype(object), np.diff(catalog.offsets), False

@@ -1,20 +1,19 @@
 """Finds a table's header, and its columns by name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from zipfile import BadZipFile
 
 import pandas as pd
 
 from taxostack_core.errors import UserError
 from taxostack_core.readers import cells
-from taxostack_core.readers.cells import Rows
+from taxostack_core.readers.text import DELIMITERS, Rows, delimited_rows, read_text, swallows_rows
 
 HEADER_WITHIN_ROWS = 50
-DELIMITERS = ",;\t|"
 
 
 class MissingColumn(UserError):
@@ -35,18 +34,34 @@ class Table:
     header_row: int
     header: list[str]
     body: Rows
+    delimiter: str | None
 
-    @property
-    def rows(self) -> Rows:
-        """Rows as wide as the header, without blank ones and repeats of the header."""
+    def rows(self, used: Sequence[int]) -> Rows:
+        """Rows as wide as the header, without blank ones and repeats of the header.
+
+        `used` has the columns that will be read, the photo's first.
+        """
         width = len(self.header)
         for number, row in self.body:
+            if self.delimiter:
+                if swallows_rows(row, self.delimiter, used, width):
+                    raise UserError(
+                        f"{self.source}, row {number}: a quote opens a cell that takes in the rows "
+                        'below it. Remove the quote, or double it ("") and put the cell in quotes.'
+                    )
+                row = [cell.strip() for cell in row]
             if any(row[width:]):
                 raise UserError(
                     f"{self.source}, row {number}: more cells than the header's {width}. "
                     "Put quotes around a cell that contains the separator."
                 )
             row = row[:width] + [""] * (width - len(row))
+            for place in used:
+                if isinstance(cell := row[place], cells.Uncalculated):
+                    raise UserError(
+                        f"{self.source}: the formula in {cell.address} has no stored value. "
+                        "Open the file in a spreadsheet and save it."
+                    )
             if any(row) and row != self.header:
                 yield number, row
 
@@ -60,6 +75,9 @@ class Table:
             raise MissingColumn(f"{where}: no column '{name}' among {', '.join(self.header)}.")
         return found[0] if found else None
 
+    def has(self, name: str) -> bool:
+        return any(_is_numbered(cell, name) for cell in self.header)
+
     def numbered(self, name: str) -> list[int]:
         """The columns `name`, `name 2`, `name_3` and so on. There must be one."""
         found = [place for place, cell in enumerate(self.header) if _is_numbered(cell, name)]
@@ -67,77 +85,71 @@ class Table:
         return found
 
 
-def read_table(data: Path | pd.DataFrame, expected: Sequence[str]) -> Table:
-    """The header is the early row that has most of the `expected` names, the first among them."""
+Fit = Callable[[list[str]], tuple[int, int]]
+
+
+def read_table(
+    data: Path | pd.DataFrame, keys: Sequence[str], others: Sequence[str], encoding: str | None
+) -> Table:
+    """The header is the early row that has one of the `keys`, and most of the `others`."""
     source = "the DataFrame" if isinstance(data, pd.DataFrame) else str(data)
+    fit = partial(_fit, keys, others)
     try:
-        if isinstance(data, pd.DataFrame):
-            readings = [cells.frame_rows(data)]
-        else:
-            readings = _readings(data, expected)
+        readings, delimiter = _readings(data, fit, encoding)
         starts = [list(islice(rows, HEADER_WITHIN_ROWS)) for rows in readings]
-    except (OSError, ValueError, KeyError, BadZipFile) as error:
+    except (OSError, ValueError, KeyError) as error:
         raise UserError(f"Cannot read {source}: {error}") from error
-    tables = [
-        _table(source, start, rest, expected) for start, rest in zip(starts, readings, strict=True)
-    ]
-    found = [table for table in tables if table]
+    found = []
+    for start, rest in zip(starts, readings, strict=True):
+        fits = [fit(row)[0] for _, row in start]
+        if any(fits):
+            place = fits.index(max(fits))
+            number, header = start[place][0], [cell.strip() for cell in start[place][1]]
+            while not header[-1]:
+                header = header[:-1]
+            found.append(Table(source, number, header, chain(start[place + 1 :], rest), delimiter))
     if len(found) > 1:
-        raise UserError(f"{source}: several sheets have a column '{expected[0]}'. Keep one.")
+        raise UserError(f"{source}: several sheets have a column '{keys[0]}'. Keep one.")
     if not found:
         first = next((row for start in starts for _, row in start if any(row)), None)
         if first is None:
-            raise UserError(f"{source} is empty.")
+            raise MissingColumn(f"{source} is empty.")
         raise MissingColumn(
-            f"{source}: no column '{expected[0]}'. Its first row is: {', '.join(first)[:300]}. "
+            f"{source}: no column '{keys[0]}'. Its first row is: {', '.join(first)[:300]}. "
             "Options such as --image-column name other columns."
         )
     return found[0]
 
 
-def _readings(path: Path, expected: Sequence[str]) -> list[Rows]:
-    suffix = path.suffix.lower()
+def _readings(
+    data: Path | pd.DataFrame, fit: Fit, encoding: str | None
+) -> tuple[list[Rows], str | None]:
+    """The rows of each sheet, and the separator if there is one."""
+    if isinstance(data, pd.DataFrame):
+        return [cells.frame_rows(data)], None
+    suffix = data.suffix.lower()
     if suffix in (".parquet", ".pq"):
-        return [cells.frame_rows(pd.read_parquet(path, dtype_backend="pyarrow"))]
+        return [cells.frame_rows(pd.read_parquet(data, dtype_backend="pyarrow"))], None
     if suffix in (".xlsx", ".xlsm"):
-        return cells.sheets(path)
+        return cells.sheets(data), None
     if suffix in (".jsonl", ".ndjson"):
-        return [cells.json_rows(path)]
+        return [cells.json_rows(data, encoding)], None
     if suffix not in (".csv", ".tsv", ".txt", ".tab"):
         raise UserError(
-            f"{path}: expected a folder, or a .csv, .tsv, .parquet, .xlsx, .jsonl or .bson file."
+            f"{data}: expected a folder, or a .csv, .tsv, .parquet, .xlsx, .jsonl or .bson file."
         )
-    text = cells.read_text(path)
+    text = read_text(data, encoding)
 
     def best_header(delimiter: str) -> tuple[int, int]:
-        rows = cells.delimited_rows(str(path), text[:100_000], delimiter, strict=False)
-        fits = (_fit(row, expected) for _, row in islice(rows, HEADER_WITHIN_ROWS))
-        return max(fits, default=(0, 0))
+        rows = delimited_rows(str(data), text[:100_000], delimiter, strict=False)
+        return max((fit(row) for _, row in islice(rows, HEADER_WITHIN_ROWS)), default=(0, 0))
 
     # On a tie, as with one column, the extension decides.
-    delimiters = DELIMITERS if suffix == ".csv" else "\t" + DELIMITERS
-    return [cells.delimited_rows(str(path), text, max(delimiters, key=best_header))]
+    delimiter = max(DELIMITERS if suffix == ".csv" else "\t" + DELIMITERS, key=best_header)
+    return [delimited_rows(str(data), text, delimiter)], delimiter
 
 
-def _fit(row: list[str], expected: Sequence[str]) -> tuple[int, int]:
-    """How many of the names the row has, then how many cells; nothing without the first name."""
-    has = [any(_is_numbered(cell, name) for cell in row) for name in expected]
-    return (sum(has), sum(map(bool, row))) if has[0] else (0, 0)
-
-
-def _table(
-    source: str, start: list[tuple[int, list[str]]], rest: Rows, expected: Sequence[str]
-) -> Table | None:
-    fits = [_fit(row, expected)[0] for _, row in start]
-    if not any(fits):
-        return None
-    place = fits.index(max(fits))
-    number, header = start[place]
-    while not header[-1]:
-        header = header[:-1]
-
-    def body() -> Rows:
-        yield from start[place + 1 :]
-        yield from rest
-
-    return Table(source, number, header, body())
+def _fit(keys: Sequence[str], others: Sequence[str], row: list[str]) -> tuple[int, int]:
+    """How many of the names the row has, then how many cells; nothing without a key."""
+    has = [any(_is_numbered(cell, name) for cell in row) for name in (*keys, *others)]
+    return (sum(has), sum(bool(cell.strip()) for cell in row)) if any(has[: len(keys)]) else (0, 0)

@@ -7,13 +7,13 @@ from taxostack_core.readers.table import read_table
 from taxostack_core.taxonomy import clean_label
 
 
-def read_tree(path: Path) -> dict[str, tuple[str, ...]]:
+def read_tree(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
     """Each class's path, from the `category_id` column and the `category_level` columns."""
-    table = read_table(path, ["category_id"])
+    table = read_table(path, ["category_id"], [], encoding)
     key, levels = table.column("category_id", required=True), table.numbered("category_level")
     assert key is not None
     tree: dict[str, tuple[str, ...]] = {}
-    for number, cells in table.rows:
+    for number, cells in table.rows([key, *levels]):
         label = clean_label(cells[key])
         steps = tuple(clean_label(cells[level]) for level in levels if cells[level]) or (label,)
         if tree.setdefault(label, steps) != steps:
