@@ -19,7 +19,9 @@ from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder
+from taxostack_core.progress import say
 from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.storage import digest
 from taxostack_core.vectors import Affine, nearest, unit_length
 
 DISTILLED = "distilled"
@@ -31,6 +33,9 @@ class Embedder:
     def __init__(self, path: str | Path, device: Device = "auto") -> None:
         self.folder = ModelFolder.find(path)
         self.card = card = self.folder.load(EmbedCard)
+        # Parts are named after their checksums, and these two decide every vector.
+        self.identity = digest(card.graph.weights_part, card.map_part[DISTILLED], card.side)
+        self._say_once = cache(say)
         parts = card.map_part | card.untrained_map_part
         self.map = cache(lambda kind: Affine(**self.folder.arrays(parts[kind])))
         self._encoder = cache(
@@ -67,14 +72,21 @@ class Embedder:
             column = pa.array(
                 [vectors.get(item) for item in range(len(batch.given))], VECTOR.pyarrow_dtype
             )
-            yield pd.DataFrame({"id": batch.given.ids, "vector": pd.Series(column, dtype=VECTOR)})
+            yield pd.DataFrame(
+                {
+                    "id": batch.given.ids,
+                    "vector": pd.Series(column, dtype=VECTOR),
+                    "encoder": self.identity,
+                }
+            )
 
     def catalog(self, data: Data, columns: ColumnNames = None, labelled: bool = False) -> Catalog:
         return read_new_catalog(data, self.card.columns, columns, labelled)
 
     def encode(self, data: Data, *, columns: ColumnNames = None) -> pd.DataFrame:
-        """A row for each item: its id, and its vector, which is missing if no photo is readable."""
-        return pd.concat(self.stream(self.catalog(data, columns)), ignore_index=True)
+        """A row for each item: id, vector (missing if no photo is readable) and encoder."""
+        catalog = self.catalog(data, columns)
+        return catalog.joined(self.stream(catalog))
 
     def search(
         self,
@@ -97,18 +109,24 @@ class Embedder:
         return pd.DataFrame({"query_id": query_ids[query], "rank": rank + 1} | found)
 
     def _vectors_of(self, data: Data, columns: ColumnNames) -> tuple[pd.Index, np.ndarray]:
-        table = _stored_vectors(data)
-        if table is None:
-            table = pa.Table.from_pandas(self.encode(data, columns=columns))
-        table = table.filter(table["vector"].is_valid())
-        values = (
-            table["vector"].combine_chunks().flatten().to_numpy().astype(np.float32, copy=False)
-        )
-        width = len(self.map(DISTILLED).bias)
-        if not len(table) or len(values) != width * len(table):
-            name = "The DataFrame" if isinstance(data, pd.DataFrame) else data
+        name = "The DataFrame" if isinstance(data, pd.DataFrame) else data
+        rows = _stored_vectors(data)
+        if rows is None:
+            rows = self.encode(data, columns=columns)
+        marks = rows.get("encoder", pd.Series([None]))
+        if (marks.dropna() != self.identity).any():
+            raise UserError(f"{name} has vectors from another encoder. Encode its items again.")
+        if marks.isna().any():
+            self._say_once("Vectors without an `encoder` cannot be checked against this model.")
+        rows, width = rows[rows["vector"].notna()], len(self.map(DISTILLED).bias)
+        try:
+            vectors = pa.table({"vector": rows["vector"]})["vector"].combine_chunks()
+            values = vectors.cast(pa.list_(pa.float32(), width)).flatten().to_numpy()
+        except pa.ArrowException:
+            values = np.empty(0)
+        if not len(values):
             raise UserError(f"{name} gives no vectors of {width} dimensions.")
-        return pd.Index(table["id"].to_pandas()), values.reshape(-1, width)
+        return pd.Index(rows["id"]), values.reshape(-1, width)
 
     def evaluate(self, data: Data, *, columns: ColumnNames = None) -> dict[str, Any]:
         """mP@5, Recall@1 and mAP@R for each kind of vector."""
@@ -132,15 +150,18 @@ class Embedder:
         return {"items": len(labels)} | by_metric
 
 
-def _stored_vectors(data: Data) -> pa.Table | None:
-    wanted = ["id", "vector"]
+def _stored_vectors(data: Data) -> pd.DataFrame | None:
+    needed = {"id", "vector"}
     if isinstance(data, pd.DataFrame):
-        return pa.Table.from_pandas(data[wanted]) if set(wanted) <= set(data.columns) else None
+        return data if needed <= set(data.columns) else None
     try:
-        if Path(data).suffix.lower() == ".parquet" and set(wanted) <= set(
-            pq.read_schema(data).names
-        ):
-            return pq.read_table(data, columns=wanted)
+        if Path(data).suffix.lower() == ".parquet":
+            names = set(pq.read_schema(data).names) & {*needed, "encoder"}
+            if needed <= names:
+                table = pq.read_table(data, columns=list(names))
+                # An object for each vector would take several times the memory.
+                vectors = {table["vector"].type: pd.ArrowDtype(table["vector"].type)}
+                return table.to_pandas(types_mapper=vectors.get, ignore_metadata=True)
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {data}: {error}") from error
     return None

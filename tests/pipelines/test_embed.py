@@ -118,3 +118,33 @@ def test_encode_search_and_export_agree(embed_run, small, tmp_path, cli):
     session = onnxruntime.InferenceSession(taxostack.export(embed_run, tmp_path / "out"))
     pixels = np.stack([decode((tmp_path / path).read_bytes(), 32) for path in table.image])
     np.testing.assert_allclose(session.run(None, {"pixels": pixels})[0], vectors, atol=1e-4)
+
+
+def test_a_frames_index_and_ids_are_kept(embed_run, small):
+    table = manifest(small[1]).drop_duplicates("image")[:4].assign(id=[5, 5, 3, 8])
+    table.index = ["w", "x", "y", "z"]
+    encoder = taxostack.embed.load(embed_run)
+    encoded = encoder.encode(table)
+    pd.testing.assert_series_equal(encoded.id, table.id[["w", "y", "z"]])
+    found = encoder.search(encoded, table, top_k=1)
+    assert found.id.tolist() == found.query_id.tolist() == [5, 3, 8]
+
+
+def test_search_refuses_another_encoders_vectors(embed_run, small, tmp_path, cli):
+    settings = SETTINGS | {"max_epochs": 1}
+    other = taxostack.embed.fit(small[1], tmp_path / "other", **settings)
+    stored, out = tmp_path / "v.parquet", tmp_path / "found.csv"
+    for _ in range(2):
+        assert cli("embed", "encode", tmp_path / "other", small[1], "--out", stored)[0] == 0
+    code, _, err = cli("embed", "search", embed_run, stored, small[1], "--out", out)
+    assert code == 2 and "another encoder" in err
+    ours, theirs = taxostack.embed.load(embed_run).encode(small[1]), other.encode(small[1])
+    with pytest.raises(taxostack.UserError, match="another encoder"):
+        other.search(pd.concat([theirs, ours]), theirs)
+    with pytest.raises(taxostack.UserError, match="64 dimensions"):
+        other.search(theirs.assign(vector=[[1.0]] * len(theirs)), theirs)
+
+    pd.read_parquet(stored)[["id", "vector"]].to_parquet(stored)
+    for _ in range(2):
+        code, _, err = cli("embed", "search", tmp_path / "other", stored, stored, "--out", out)
+        assert (code, err.count("cannot be checked")) == (0, 1)
