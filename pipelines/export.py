@@ -20,6 +20,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.graph import Graph
 from taxostack_core.model_folder import ModelFolder, Parts
 from taxostack_core.onnx_runner import BATCH_AXIS, INPUT, OnnxEncoder
+from taxostack_core.run_store import require_outside_runs
 from taxostack_core.storage import write_file
 from taxostack_core.vectors import Affine
 
@@ -34,6 +35,7 @@ HOW_TO_FEED = (
 def export(path: str | Path, out: str | Path, member: str | None = None) -> Path:
     """Writes OUT/model.onnx after checking it against the model that it came from."""
     folder, target = ModelFolder.find(path), Path(out) / "model.onnx"
+    require_outside_runs(target)
     if target.exists() and not _is_ours(target):
         raise UserError(
             f"{target} exists and is not an export of taxostack's. Choose another folder."
@@ -47,7 +49,7 @@ def export(path: str | Path, out: str | Path, member: str | None = None) -> Path
             f"The export differs from its source by {error:.2g}, and was not written."
         )
     target.parent.mkdir(parents=True, exist_ok=True)
-    write_file(target, content)
+    write_file(target.resolve(), content)
     return target
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipelines.command import fit_command, run_command
+from pipelines.report.page import require_harmless_report
 from pipelines.state import Level1
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Config
@@ -33,8 +34,9 @@ def level1(
         catalog.id_numbers()
     with claim_run(out, create=True) as run:
         run.model.require_kind("classifier")
+        sources = [given.source for given in filter(None, (catalog, other))]
+        require_harmless_report(run.path / "report.html", sources)
         state = apart_from_trees(_fit_members, run, catalog, other, config, started)
-        state.source = os.path.abspath(catalog.source)
         run.record("level1", state)
         yield run, state
 

@@ -24,6 +24,7 @@ from pipelines.members.training_set import Guessed
 from pipelines.prediction.batches import Batch
 from pipelines.prediction.predictor import Outside, Predictor
 from pipelines.publish import expected_accuracy, report_held_out
+from pipelines.report.page import require_harmless_report
 from pipelines.report.table import summary_table
 from pipelines.state import Level1, Pseudo, relative
 from stacking.policy import LAYERS, overruled
@@ -57,6 +58,7 @@ def pseudo_label(
         state, predictor = Level1.of(run), Predictor(run.path)
         state.require_source_of(predictor.card)
         catalog = read_new_catalog(data, state.config.columns, columns)
+        require_harmless_report(run.path / "report.html", [catalog.source])
         outside = predictor.outside(scores, catalog)
         scanned = scan(catalog, run, state.members.side, state.config.cache_gb)
         # A training photo has a real label already.

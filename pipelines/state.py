@@ -44,7 +44,6 @@ class Level1(BaseModel):
 
     config: Config
     plan: Plan
-    source: str = ""
     items: str
     members: Members
     # For each trunk, its unit.

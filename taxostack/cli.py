@@ -32,13 +32,16 @@ from taxostack import api, cli_embed
 from taxostack_core import IMPORTED_AT
 from taxostack_core.config import Config
 from taxostack_core.errors import UserError
-from taxostack_core.output import WRITERS, require_harmless, write_table
+from taxostack_core.output import WRITERS, write_table
+from taxostack_core.overwriting import has_header, require_harmless
 from taxostack_core.progress import say
 from taxostack_core.readers import read_new_catalog
 
 Precision = Annotated[float | None, Option(help="Accept items only so far as they reach this.")]
 Cascade = Annotated[bool, Option(help="Let a cheap member answer where it is sure.")]
 UseStudent = Annotated[bool, Option("--student", help="Answer with the student alone.")]
+
+PREDICTIONS_HEADER = r"id,label,confidence,status(,label_\d,confidence_\d)*|_id,category_id"
 
 app = new_app("Sort a photo catalogue into categories.")
 app.add_typer(cli_embed.app, name="embed")
@@ -96,8 +99,7 @@ def predict(
     catalog = read_new_catalog(
         data, predictor.card.columns, column_options(image_column, id=id_column, encoding=encoding)
     )
-    training_data = predictor.training_source() if out.exists() else []
-    require_harmless(out, WRITERS, [catalog], [*(scores or []), *training_data])
+    require_harmless(out, WRITERS, has_header(PREDICTIONS_HEADER), [catalog.source])
     frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
     if submission:
         # Kaggle takes no blanks, so an unreadable item gets the commonest class.

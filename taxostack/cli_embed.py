@@ -27,7 +27,8 @@ from pipelines.embed.encoder import Embedder
 from pipelines.embed.fit import fit_embedder
 from taxostack_core import IMPORTED_AT
 from taxostack_core.config import EmbedConfig, read_settings
-from taxostack_core.output import WRITERS, require_harmless, write_table
+from taxostack_core.output import WRITERS, write_table
+from taxostack_core.overwriting import has_header, require_harmless
 from taxostack_core.progress import say
 
 app = new_app("Compact embeddings, for finding similar items.")
@@ -73,7 +74,7 @@ def encode(
     """Write a vector for each item."""
     embedder = Embedder(run, device or "auto")
     catalog = embedder.catalog(data, column_options(image_column, id=id_column, encoding=encoding))
-    require_harmless(out, [".parquet"], [catalog])
+    require_harmless(out, [".parquet"], has_header("id,vector(,encoder)?"), [data])
     write_table(out, embedder.stream(catalog))
     say(f"Wrote {len(catalog):,} rows to {out}")
 
@@ -92,7 +93,7 @@ def search(
     encoding: Encoding = None,
 ) -> None:
     """Write each query's nearest items, with their cosines."""
-    require_harmless(out, WRITERS, [], [index, queries])
+    require_harmless(out, WRITERS, has_header("query_id,rank,id,score"), [index, queries])
     columns = column_options(image_column, id=id_column, encoding=encoding)
     found = Embedder(run, device or "auto").search(
         index, queries, top_k=top_k, faiss=faiss, columns=columns

@@ -1,16 +1,15 @@
 """Result files, written as a stream and put in place only when complete."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
-from taxostack_core.photos import PhotoFiles
-from taxostack_core.readers import TREE_FILE
 from taxostack_core.storage import replacing
 
 # A spreadsheet runs a cell that starts so as a formula, unless it is a plain number.
@@ -19,36 +18,12 @@ PLAIN_NUMBER = r"[+-]\d+(\.\d+)?"
 SHEET_ROWS = 1_048_576
 
 
-def require_harmless(
-    path: Path,
-    suffixes: Iterable[str],
-    catalogs: Sequence[Catalog],
-    other_inputs: Sequence[Path] = (),
-) -> None:
-    """Checks, before any work, that a result can go to `path` and would replace no input."""
-    if path.suffix.lower() not in suffixes:
-        raise UserError(f"{path}: the name must end in {', '.join(suffixes)}.")
-    if path.is_dir():
-        raise UserError(f"{path} is a folder.")
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return
-    photos = (c.photos.paths for c in catalogs if isinstance(c.photos, PhotoFiles))
-    named_alike = (file for file in chain(*photos) if os.path.basename(file) == path.name)
-    inputs = [*(catalog.source for catalog in catalogs), *map(str, other_inputs), *named_alike]
-    if path.name == TREE_FILE or any(
-        os.path.exists(file) and path.samefile(file) for file in inputs
-    ):
-        raise UserError(f"{path} is an input, and will not be overwritten.")
-
-
 def write_table(path: Path, frames: Iterable[pd.DataFrame]) -> None:
-    with replacing(path) as aside:
+    with replacing(path.resolve()) as aside:
         WRITERS[path.suffix.lower()](aside, iter(frames))
 
 
-def _delimited(path: Path, frames: Iterator[pd.DataFrame]) -> None:
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+def _delimited(separator: str, path: Path, frames: Iterator[pd.DataFrame]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         for number, frame in enumerate(frames):
             _as_text(frame).to_csv(
@@ -102,17 +77,28 @@ def _workbook(path: Path, frames: Iterator[pd.DataFrame]) -> None:
         return text
 
     rows = 1
-    for number, frame in enumerate(frames):
-        if (rows := rows + len(frame)) > SHEET_ROWS:
-            raise UserError(f"A sheet holds {SHEET_ROWS:,} rows. Write CSV or Parquet instead.")
-        for row in chain([frame.columns] * (not number), frame.itertuples(index=False)):
-            sheet.append([cell(value) for value in row])
-    book.save(path)
+    try:
+        for number, frame in enumerate(frames):
+            if (rows := rows + len(frame)) > SHEET_ROWS:
+                raise UserError(f"A sheet holds {SHEET_ROWS:,} rows. Write CSV or Parquet instead.")
+            if not number:
+                sheet.append(list(frame.columns))
+            for row in frame.itertuples(index=False):
+                sheet.append([cell(value) for value in row])
+        sheet.close()
+    except BaseException:
+        # Left open, the sheet's temporary file fails again, aloud, when it is collected.
+        with suppress(Exception):
+            sheet.close()
+        raise
+    # The same goes for a zip file on a full disk.
+    book.save(content := io.BytesIO())
+    path.write_bytes(content.getbuffer())
 
 
-WRITERS = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
+WRITERS: dict[str, Callable[[Path, Iterator[pd.DataFrame]], None]] = {
+    ".csv": partial(_delimited, ","),
+    ".tsv": partial(_delimited, "\t"),
     ".jsonl": _json_lines,
     ".parquet": _parquet,
     ".xlsx": _workbook,

@@ -17,6 +17,7 @@ from taxostack_core.storage import digest, read_json, write_json
 # Raise a kind's version when the code changes what its units hold, so that old ones are not reused.
 UNIT_VERSIONS = {"cases": 2, "folds": 2, "network": 2, "plan": 2, "student": 2}
 MARKER = ".taxostack-run"
+OWN_FOLDERS = ("model", "units", "taught")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,14 @@ class Run:
         return read_json(path)
 
 
+def require_outside_runs(out: Path) -> None:
+    """A run clears and replaces what lies in its own folders."""
+    for path in (Path(os.path.abspath(out)), Path(os.path.realpath(out))):
+        for folder in (path, *path.parents):
+            if folder.name in OWN_FOLDERS and (folder.parent / MARKER).exists():
+                raise UserError(f"{folder} belongs to its run. Choose a place outside it.")
+
+
 @contextmanager
 def claim_run(folder: str | Path, create: bool = False) -> Iterator[Run]:
     """Hold a run for writing. The lock dies with its process."""
@@ -89,6 +98,7 @@ def claim_run(folder: str | Path, create: bool = False) -> Iterator[Run]:
     if not (path / MARKER).exists():
         if not create:
             raise UserError(f"{folder} is not a run folder. `taxostack fit` makes one.")
+        require_outside_runs(path)
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise UserError(f"{folder} exists and is not a run. Choose a new or empty folder.")
         path.mkdir(parents=True, exist_ok=True)

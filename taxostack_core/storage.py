@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import reduce
 from pathlib import Path
@@ -19,12 +20,22 @@ Arrays = dict[str, np.ndarray]
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path beside `path`, which takes its place once written in full."""
+    """Yields a path beside `path`, which takes its place and mode once written in full."""
     aside = path.with_name(f".{os.getpid()}-{path.name}")
+    old = path.stat() if path.is_file() else None
     try:
+        if old:
+            # Private until it is complete and has the old file's group.
+            aside.unlink(missing_ok=True)
+            aside.touch(0o600)
         yield aside
         with aside.open("rb+") as file:
             os.fsync(file.fileno())
+        if old:
+            with suppress(OSError, AttributeError):  # Windows has no chown.
+                os.chown(aside, -1, old.st_gid)
+            with suppress(OSError):  # Nor does every file system have modes.
+                aside.chmod(stat.S_IMODE(old.st_mode))
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)

@@ -11,11 +11,10 @@ from pipelines.card import Summary
 from pipelines.prediction.batches import read_batches, tracked
 from pipelines.publish import estimate
 from pipelines.report.findings import Findings
-from pipelines.report.page import write_report
+from pipelines.report.page import require_harmless_report, write_report
 from stacking.precision import is_under
 from taxostack_core.catalog import Catalog
 from taxostack_core.errors import UserError
-from taxostack_core.output import require_harmless
 from taxostack_core.progress import say
 from taxostack_core.taxonomy import Taxonomy
 from taxostack_core.topk import TopK
@@ -33,7 +32,7 @@ def evaluate(
 ) -> dict[str, Any]:
     predictor.check(request)
     if report:
-        require_harmless(report, (".html",), [catalog])
+        require_harmless_report(report, [catalog.source], f"{report.stem}-")
     known = len(predictor.taxonomy)
     catalog = catalog.coded_as(predictor.taxonomy.extended(catalog.taxonomy))
     if (catalog.labels >= known).all():

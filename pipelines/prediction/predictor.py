@@ -25,7 +25,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.model_folder import ModelFolder
 from taxostack_core.progress import say
 from taxostack_core.readers import Data, read_new_catalog
-from taxostack_core.storage import nest, read_json
+from taxostack_core.storage import nest
 from taxostack_core.topk import TOP, TopK
 
 Outside = dict[str, TopK]
@@ -110,11 +110,6 @@ class Predictor:
         self._arrays(self.card.held_out_part)
         if self.card.student:
             self._arrays(self.card.student.held_out_part)
-
-    def training_source(self) -> list[Path]:
-        """The fit's DATA, if the model still lies in its run."""
-        record = self.folder.path.with_name("level1.json")
-        return [Path(read_json(record)["source"])] if record.is_file() else []
 
     def outside(self, files: Sequence[str | Path], catalog: Catalog) -> Outside:
         """Score files in the order that the fit had them."""

@@ -1,5 +1,6 @@
 """Renders findings as one self-contained page, with the long lists as CSV beside it."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,10 +13,25 @@ from pipelines.thumbnails import as_jpeg, data_url
 from taxostack_core.decode import picture
 from taxostack_core.errors import UnreadablePhoto
 from taxostack_core.output import write_table
+from taxostack_core.overwriting import has_header, require_harmless
 from taxostack_core.storage import write_file
 
 PHOTO_SIDE = 128
 SHOWN = 12
+TABLE_HEADERS = {
+    "suspects": "id,label,suggested,file,suspicion",
+    "conflicts": "id,label,file,photo",
+    "skipped": "id,file,cause",
+}
+
+
+def require_harmless_report(
+    path: Path, inputs: Sequence[str | Path], tables_prefix: str = ""
+) -> None:
+    require_harmless(path, [".html"], lambda old: b"<title>taxostack: " in old.read_bytes(), inputs)
+    for name, header in TABLE_HEADERS.items():
+        table = path.with_name(f"{tables_prefix}{name}.csv")
+        require_harmless(table, [".csv"], has_header(header), inputs)
 
 
 def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> None:
@@ -80,4 +96,4 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         ],
         conflict_count=conflicts.photo.nunique(),
     )
-    write_file(path, page.encode(errors="backslashreplace"))
+    write_file(path.resolve(), page.encode(errors="backslashreplace"))

@@ -51,7 +51,7 @@ def test_mistakes_are_one_message_and_exit_code_2(fitted_run, drawn, tmp_path, c
         "no finished model": ["predict", tmp_path, drawn[1], "--out", tmp_path / "p.csv"],
         "must end in": ["predict", fitted_run, drawn[1], "--out", tmp_path / "p.doc"],
         f"{drawn[1]} is an input": ["predict", fitted_run, drawn[1], "--out", drawn[1]],
-        f"{drawn[0]} is an input": ["predict", fitted_run, drawn[1], "--out", drawn[0]],
+        f"{drawn[0]} exists": ["predict", fitted_run, drawn[1], "--out", drawn[0]],
         "between 0 and 1": ["evaluate", fitted_run, drawn[1], "--precision", 95],
         "No label in": ["evaluate", fitted_run, tmp_path / "one"],
         "not 'embedding'": ["embed", "evaluate", fitted_run, drawn[1]],
