@@ -1,6 +1,8 @@
 """Result files, written as a stream and put in place only when complete."""
 
+import errno
 import io
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -86,10 +88,14 @@ def _workbook(path: Path, frames: Iterator[pd.DataFrame]) -> None:
             for row in frame.itertuples(index=False):
                 sheet.append([cell(value) for value in row])
         sheet.close()
-    except BaseException:
+    except BaseException as error:
         # Left open, the sheet's temporary file fails again, aloud, when it is collected.
         with suppress(Exception):
             sheet.close()
+        # openpyxl uses lxml if it is there, which reports a full disk as IO_ENOSPC.
+        if type(error).__name__ == "SerialisationError":
+            code = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+            raise OSError(code, os.strerror(code)) from error
         raise
     # The same goes for a zip file on a full disk.
     book.save(content := io.BytesIO())
