@@ -4,3 +4,8 @@ class UserError(Exception):
 
 class UnreadablePhoto(Exception):
     """One photo cannot be used. The message is the cause, without the file name."""
+
+
+class NoMemoryForPhoto(UnreadablePhoto):
+    def __str__(self) -> str:
+        return "too large for the memory that is free"

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from taxostack_core.errors import UnreadablePhoto
+from taxostack_core.errors import NoMemoryForPhoto, UnreadablePhoto
 from taxostack_core.limits import MAX_PHOTO_BYTES
 
 WHOLE_FILE = -1
@@ -58,6 +58,8 @@ class PhotoFiles:
             with open(path, "rb") as file:
                 file.seek(self.start[row])
                 return file.read(length)
+        except MemoryError as error:
+            raise NoMemoryForPhoto from error
         except (OSError, ValueError) as error:
             missing = isinstance(error, FileNotFoundError)
             raise UnreadablePhoto("missing" if missing else str(error)) from error

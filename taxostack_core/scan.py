@@ -1,5 +1,6 @@
 """One pass over a catalogue's photos: hash them, check them, and cache their pixels."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,8 @@ import pandas as pd
 
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
-from taxostack_core.decode import decode, longest_side
-from taxostack_core.errors import UnreadablePhoto, UserError
+from taxostack_core.decode import PIXELS_AT_ONCE, OverAllowance, decode, longest_side
+from taxostack_core.errors import NoMemoryForPhoto, UnreadablePhoto, UserError
 from taxostack_core.photos import PhotoFiles, Photos, photo_hash
 from taxostack_core.progress import progress, say
 from taxostack_core.run_store import Run
@@ -147,18 +148,28 @@ def name_skipped(skipped: list[dict[str, str]]) -> None:
             say(f"  and {count - NAMED_AT_MOST:,} more")
 
 
-def _read_some(job: tuple[PhotoFiles, int | None]) -> list[tuple[int, bytes] | str]:
-    """Each photo's hash and pixels, or else its fault. Without a size, photos are only checked."""
-    photos, size = job
-    results: list[tuple[int, bytes] | str] = []
-    for row in range(len(photos)):
-        try:
-            data = photos.read(row)
-            pixels = decode(data, size or CHECK_SIZE)
-            results.append((photo_hash(data), pixels.tobytes() if size else b""))
-        except UnreadablePhoto as error:
-            results.append(str(error))
-    return results
+# A photo's hash and pixels, or its fault, or None if it is over the allowance.
+Reading = tuple[int, bytes] | str | None
+
+
+def _read_one(photos: PhotoFiles, row: int, size: int | None, allowance: float) -> Reading:
+    """Without a size, the photo is only checked."""
+    try:
+        data = photos.read(row)
+        pixels = decode(data, size or CHECK_SIZE, allowance)
+        return photo_hash(data), pixels.tobytes() if size else b""
+    except OverAllowance:
+        return None
+    except NoMemoryForPhoto as error:
+        # As a fault it would be cached, and the photo left out even when there is memory.
+        raise UserError(f"{photos.name(row)} is {error}. Shrink it, or free some.") from error
+    except UnreadablePhoto as error:
+        return str(error)
+
+
+def _read_some(job: tuple[PhotoFiles, int | None, float]) -> list[Reading]:
+    photos, size, allowance = job
+    return [_read_one(photos, row, size, allowance) for row in range(len(photos))]
 
 
 def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> None:
@@ -170,7 +181,12 @@ def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> Non
     cached: set[int] = set()
     are_many = len(first) >= PHOTOS_WORTH_PROCESSES
     parts = list(ragged.slices(len(first), 64 if are_many else 16))
-    jobs = ((photos.take(first[part]), size if len(cached) < capacity else None) for part in parts)
+    # Processes cannot share a budget. Each has its share, and leaves larger photos to our threads.
+    allowance = PIXELS_AT_ONCE.total / cores() if are_many else math.inf
+    jobs = (
+        (photos.take(first[part]), size if len(cached) < capacity else None, allowance)
+        for part in parts
+    )
     batches = (
         in_children(_read_some, jobs, cores())
         if are_many
@@ -178,7 +194,15 @@ def _read_all(photos: PhotoFiles, size: int, capacity: int, folder: Path) -> Non
     )
     with (folder / "pixels").open("wb") as cache, progress("Reading photos", len(first)) as advance:
         for part, batch in zip(parts, batches, strict=True):
+            left_over = {
+                number: threads().submit(_read_one, photos, first[number], size, math.inf)
+                for number, result in enumerate(batch, part.start)
+                if result is None
+            }
             for number, result in enumerate(batch, part.start):
+                if result is None:
+                    result = left_over[number].result()
+                    assert result is not None
                 if isinstance(result, str):
                     faults[number] = result
                     continue
