@@ -21,6 +21,14 @@ def photo_hash(data: bytes | memoryview) -> int:
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
+def _stamp(path: str) -> tuple[int, int, int]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return 0, 0, 0
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class Photos(Protocol):
     def __len__(self) -> int: ...
     def read(self, row: int) -> bytes: ...
@@ -84,17 +92,17 @@ class PhotoFiles:
         """Equal for rows that are known to hold the same bytes."""
         return self.start * len(self.paths) + self.file
 
+    def by_byte_size(self) -> np.ndarray:
+        """The rows that have content, smallest first. Ties do not depend on the rows' order."""
+        file_sizes = np.array([_stamp(path)[0] for path in self.paths], np.int64)
+        sizes = np.where(self.length == WHOLE_FILE, file_sizes[self.file], self.length)
+        path_ranks = np.argsort(np.argsort(self.paths, kind="stable"))
+        rows = np.lexsort((self.start, path_ranks[self.file], sizes))
+        return rows[sizes[rows] > 0]
+
     def fingerprint(self) -> list[object]:
         """Changes when any photo may have. ctime catches copies that keep their mtime."""
-
-        def stamp(path: str) -> tuple[int, int, int]:
-            try:
-                status = os.stat(path)
-            except (OSError, ValueError):
-                return 0, 0, 0
-            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-        stamps = np.array([stamp(path) for path in self.paths], np.int64)
+        stamps = np.array([_stamp(path) for path in self.paths], np.int64)
         return [self.paths.tolist(), stamps, self.file, self.start, self.length]
 
 
@@ -106,6 +114,9 @@ class HashedPhotoFiles(PhotoFiles):
 
     def identities(self) -> np.ndarray:
         return self.hashes
+
+    def by_byte_size(self) -> np.ndarray:
+        return np.lexsort((self.hashes, self.length))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,9 @@ from taxostack_core.workers import cores, in_children, in_order, threads
 # Past the cache's cap a photo is decoded only to check it, and small is quick.
 CHECK_SIZE = 16
 SMALLEST_SIZE = 16
+# Large photos that are 2% of a catalogue escape this many with odds of 0.6%, even if their files
+# are no larger than the rest. One large file among thousands of thumbnails does not set the size.
+HEADERS_SAMPLED = 256
 NAMED_AT_MOST = 5
 # Threads that decode small photos mostly wait for the interpreter's lock.
 PHOTOS_WORTH_PROCESSES = 100_000
@@ -89,11 +92,17 @@ class Scan:
 
 def square_size(photos: Photos, largest: int) -> int:
     """Thumbnails are kept at their own size; each network scales them up for itself."""
-    sides = [SMALLEST_SIZE]
-    for row in ragged.sample(len(photos), 32):
+    assert isinstance(photos, PhotoFiles)
+    rows = photos.by_byte_size()
+    count = min(len(rows), HEADERS_SAMPLED)
+    middles = ((np.arange(count) + 0.5) / count * len(rows)).astype(int)
+    side = SMALLEST_SIZE
+    for row in rows[middles][::-1]:
         with suppress(UnreadablePhoto):
-            sides.append(longest_side(photos.read(row)))
-    return min(max(sides), largest)
+            side = max(side, longest_side(photos.read(row)))
+        if side >= largest:
+            break
+    return min(side, largest)
 
 
 def require_most_paths(catalog: Catalog) -> None:

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
+from PIL import Image
 
 from taxostack_core import scan as scanning
 from taxostack_core.budget import Budget
 from taxostack_core.errors import UserError
-from taxostack_core.photos import PhotoFiles
+from taxostack_core.photos import HashedPhotoFiles, PhotoFiles
 from tests.support import encoded, noise, write_photo
 
 
@@ -34,3 +36,36 @@ def test_a_lack_of_memory_is_not_cached_as_a_fault(tmp_path, monkeypatch):
     photos = PhotoFiles.whole([str(write_photo(tmp_path / "a.png"))])
     with pytest.raises(UserError, match=r"a\.png is too large for the memory"):
         scanning._read_all(photos, 16, 9, tmp_path)
+
+
+@pytest.mark.parametrize("in_one_file", [False, True])
+@pytest.mark.parametrize(("large", "side"), [(1, 32), (10, 224)])
+@pytest.mark.parametrize("padded_to", [0, 2000])
+def test_the_photo_size_ignores_row_order(tmp_path, large, side, in_one_file, padded_to):
+    """Padded, every file has the same size, and only the agreement of the orders is certain."""
+    small, big = (encoded(Image.new("L", (n, n))).ljust(padded_to, b"\0") for n in (32, 300))
+    contents = [big] * large + [small] * (1000 - large)
+    paths = [str(tmp_path / f"{n}.png") for n in range(1000)]
+    if in_one_file:
+        (tmp_path / "0.png").write_bytes(b"".join(contents))
+    else:
+        for n, content in enumerate(contents):
+            (tmp_path / f"{n}.png").write_bytes(content)
+    lengths, sides = np.array(list(map(len, contents))), set()
+    for seed in range(6):
+        rows = np.random.default_rng(seed).permutation(1000)
+        if in_one_file:
+            starts = np.cumsum(lengths) - lengths
+            photos = HashedPhotoFiles(
+                np.array(paths[:1], object), np.zeros(1000, int), starts[rows], lengths[rows], rows
+            )
+        else:
+            photos = PhotoFiles.whole([paths[row] for row in rows])
+        sides.add(scanning.square_size(photos, 224))
+    assert len(sides) == 1
+    assert padded_to or sides == {side}
+
+
+def test_the_photo_size_without_photos(tmp_path):
+    for paths in ([], [str(tmp_path / "gone.png")]):
+        assert scanning.square_size(PhotoFiles.whole(paths), 224) == scanning.SMALLEST_SIZE
