@@ -58,6 +58,7 @@ Checked = tuple[onnx.ModelProto, Callable[[OnnxEncoder], float]]
 
 def _classifier(folder: ModelFolder, member: str | None) -> Checked:
     predictor = Predictor(folder.path, "cpu")
+    folder = predictor.folder
     card, members = predictor.card, predictor.card.members
     networks = {} if card.added_classes else members.networks
     weights = (card.self_trained or card).stack.weights
@@ -107,7 +108,7 @@ def _encoder(folder: ModelFolder) -> Checked:
     distilled, side = embedder.map("distilled"), embedder.card.side
     model = _compose(
         [(embedder.card.graph, distilled)],
-        folder,
+        embedder.folder,
         side,
         "LpNormalization",
         "vector",

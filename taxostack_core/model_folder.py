@@ -6,6 +6,7 @@ Parts never change, so replacing model.json alone swaps one whole model for anot
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -13,12 +14,14 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from taxostack_core.errors import UserError
+from taxostack_core.held_file import HeldFile, hold_file
 from taxostack_core.storage import Arrays, pack, read_json, unpack, write_file, write_json
 
 FORMAT_VERSION = 2
 INDEX = "model.json"
 PART_NAME = re.compile(r"[0-9a-f]{32}\.[a-z0-9]+")
 
+Stamp = tuple[int, ...]
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
@@ -52,10 +55,13 @@ class Parts:
         return self.put(pack(arrays), "safetensors")
 
     def read(self, name: str) -> bytes:
-        content = self.file(name).read_bytes()
+        content = self._content(name)
         if not name.startswith(_checksum(content)):
             raise self.damaged(f"{name} has changed since it was written")
         return content
+
+    def _content(self, name: str) -> bytes:
+        return self.file(name).read_bytes()
 
     def arrays(self, name: str) -> Arrays:
         return unpack(self.read(name))
@@ -64,7 +70,7 @@ class Parts:
         if not PART_NAME.fullmatch(name) or (self.path / name).is_symlink():
             raise self.damaged(f"'{name}' points outside the folder")
         if not (self.path / name).is_file():
-            raise self.damaged(f"{name} is missing, unless the model changed after it was loaded")
+            raise self.damaged(f"{name} is missing")
         return self.path / name
 
     def damaged(self, cause: str) -> UserError:
@@ -112,6 +118,26 @@ class ModelFolder(Parts):
             self.file(name)
         return card
 
+    def hold(self, card_type: type[Card]) -> tuple["HeldModel", Card]:
+        """The card, and parts that stay readable when another model is published here."""
+        while True:
+            stamp = self.stamp()
+            try:
+                card = self.load(card_type)
+                files = {name: hold_file(self.file(name)) for name in part_names(card)}
+                return HeldModel(self.path, files, stamp), card
+            except (UserError, FileNotFoundError):
+                if self.stamp() == stamp:
+                    raise
+
+    def stamp(self) -> Stamp:
+        """Changes whenever a model is published."""
+        try:
+            status = (self.path / INDEX).stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
     def _card(self) -> dict[str, Any]:
         if (self.path / INDEX).is_symlink():
             raise self.damaged(f"'{INDEX}' points outside the folder")
@@ -138,7 +164,31 @@ class ModelFolder(Parts):
         write_json(self.path / INDEX, {"format_version": FORMAT_VERSION, "card": card})
         for file in self.path.iterdir():
             if PART_NAME.fullmatch(file.name) and file.name not in names:
-                file.unlink()
+                # Windows cannot delete a part that a loaded model holds. A later publish will.
+                with suppress(OSError):
+                    file.unlink()
+
+
+@dataclass(frozen=True, eq=False)
+class HeldModel(ModelFolder):
+    """One version of a model, whatever the folder holds later."""
+
+    files: dict[str, HeldFile]
+    stamp_at_load: Stamp
+
+    def _content(self, name: str) -> bytes:
+        try:
+            return super()._content(name)
+        except (UserError, OSError):
+            if name not in self.files:
+                raise
+        try:
+            return self.files[name].read()
+        except (OSError, ValueError) as error:
+            # A network file system keeps no deleted file for another machine.
+            raise UserError(
+                f"The model in {self.path} was replaced after it was loaded. Load it again."
+            ) from error
 
 
 def part_names(card: BaseModel) -> set[str]:

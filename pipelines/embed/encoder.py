@@ -31,8 +31,8 @@ ColumnNames = dict[str, Any] | None
 
 class Embedder:
     def __init__(self, path: str | Path, device: Device = "auto") -> None:
-        self.folder = ModelFolder.find(path)
-        self.card = card = self.folder.load(EmbedCard)
+        self.folder, card = ModelFolder.find(path).hold(EmbedCard)
+        self.card = card
         # Parts are named after their checksums, and these two decide every vector.
         self.identity = digest(card.graph.weights_part, card.map_part[DISTILLED], card.side)
         self._say_once = cache(say)

@@ -47,8 +47,8 @@ class Request:
 
 class Predictor:
     def __init__(self, path: str | Path, device: Device = "auto") -> None:
-        self.folder, self.device = ModelFolder.find(path), device
-        self.card = self.folder.load(ModelCard)
+        self.folder, self.card = ModelFolder.find(path).hold(ModelCard)
+        self.device = device
         self.taxonomy = self.card.taxonomy
         self.memory = self.card.memory(self.folder)
         self.corrections = self.card.corrections(self.folder)
@@ -96,7 +96,7 @@ class Predictor:
         )
 
     def load_everything(self) -> None:
-        """Parts otherwise load on first use, by which time a refit may have removed them."""
+        """Parts otherwise load on first use, which would delay that answer."""
         blank = thumbnail(np.zeros((8, 8, 3), np.uint8))
         batch = read_batch(Catalog.of_uploads([[blank]]), np.arange(1), self.card.members.side)
         for request in (

@@ -12,6 +12,7 @@ from pipelines.prediction.predictor import Outside, Predictor, Request
 from taxostack_core import ragged
 from taxostack_core.catalog import Catalog
 from taxostack_core.config import Device
+from taxostack_core.progress import say
 from taxostack_core.storage import digest
 from taxostack_core.workers import cluster_has_gpus, run_units
 
@@ -28,13 +29,16 @@ class _Model:
 
 
 @lru_cache(1)
-def _loaded(model: _Model) -> Predictor:
-    return Predictor(model.path, model.device)
+def _loaded(model: _Model) -> Predictor | None:
+    predictor = Predictor(model.path, model.device)
+    return predictor if digest(predictor.card) == model.version else None
 
 
-def _answer(shard: tuple[_Model, Catalog, Request, Outside]) -> list[Answered]:
+def _answer(shard: tuple[_Model, Catalog, Request, Outside]) -> list[Answered] | None:
+    """None if the folder no longer holds the caller's model."""
     model, catalog, request, outside = shard
-    return list(_loaded(model).answer(catalog, request, outside))
+    predictor = _loaded(model)
+    return list(predictor.answer(catalog, request, outside)) if predictor else None
 
 
 def answer_on_cluster(
@@ -51,6 +55,10 @@ def answer_on_cluster(
             {name: top[rows] for name, top in outside.items()},
         )
 
-    shards = map(shard, split(catalog, PHOTOS_PER_SHARD))
-    for answered in run_units(_answer, shards, cluster, ["any"] * cluster_has_gpus(cluster)):
-        yield from answered
+    runs, was_replaced = split(catalog, PHOTOS_PER_SHARD), False
+    results = run_units(_answer, map(shard, runs), cluster, ["any"] * cluster_has_gpus(cluster))
+    for items, answered in zip(runs, results, strict=True):
+        if answered is None and not was_replaced:
+            was_replaced = True
+            say(f"{model.path} has changed. Shards that cannot get the loaded model run here.")
+        yield from predictor.answer(*shard(items)[1:]) if answered is None else answered
