@@ -33,10 +33,10 @@ def orientation(image: Image.Image) -> int:
     return 1
 
 
-def _read_jpeg_metadata(image: Jpeg.JpegImageFile, *marker: object) -> None:
+def _read_jpeg_metadata(image: Jpeg.JpegImageFile, /, *marker: Any) -> None:
     # Pillow reads the whole segment before it parses any. An OSError means the file is cut off.
     try:
-        Jpeg.APP(image, *marker)  # type: ignore[arg-type]
+        Jpeg.APP(image, *marker)
     except OSError:
         raise
     except Exception:

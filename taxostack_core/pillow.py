@@ -49,5 +49,5 @@ def _check_size(size: tuple[int, int], **_: object) -> None:
 
 # Pillow's readers call this before they allocate. Its own check refuses twice MAX_IMAGE_PIXELS,
 # and its AVIF decoder half of it, so no one value would give every format the same limit.
-Image._decompression_bomb_check = _check_size  # type: ignore[assignment]
+Image._decompression_bomb_check = _check_size
 Image.MAX_IMAGE_PIXELS = 2 * MAX_PIXELS
