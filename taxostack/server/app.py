@@ -13,14 +13,18 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from threadpoolctl import threadpool_limits
 
 from pipelines.prediction.predictor import Predictor, Request
-from taxostack.server.answers import Answerer, Prediction, Upload
-from taxostack.server.batcher import Batcher
+from taxostack.server.answers import Prediction, Upload
+from taxostack.server.latest import LatestModel
+from taxostack.server.protocol import TimedProtocol
+from taxostack.server.uploads import UploadLimits
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_REQUEST_BYTES
 from taxostack_core.progress import say
 from taxostack_core.topk import TOP
 
 LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
+# Half of the second that Kubernetes gives a probe by default.
+HEALTH_PATIENCE_SECONDS = 0.5
 
 
 def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
@@ -31,9 +35,10 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"auto_configure": False},
     )
+    app.add_middleware(UploadLimits)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
-    batcher = Batcher(Answerer(predictor))
+    latest = LatestModel(predictor)
     page = files(__package__).joinpath("page.html").read_text("utf-8")
 
     @app.exception_handler(RequestValidationError)
@@ -50,7 +55,8 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
-        return {"status": "ok", "classes": len(predictor.taxonomy)}
+        served = await latest.get(HEALTH_PATIENCE_SECONDS)
+        return {"status": "ok", "classes": len(served.predictor.taxonomy)}
 
     @app.post("/predict")
     async def predict(
@@ -63,13 +69,16 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
     ) -> Prediction:
         """Classify one item from its photos."""
         request = Request(top_k, precision, student=student)
+        served = await latest.get()
         try:
-            predictor.require_student(request)
+            served.predictor.require_student(request)
         except UserError as error:
             raise HTTPException(422, str(error)) from error
-        answer = await batcher.submit(
-            Upload(id, [await photo.read() for photo in photos], request, neighbours)
-        )
+        contents = []
+        for photo in photos:
+            contents.append(await photo.read())
+            await photo.close()  # Or it would be held twice while it waits.
+        answer = await served.batcher.submit(Upload(id, contents, request, neighbours))
         if answer.status == "unreadable":
             raise HTTPException(422, "; ".join(answer.skipped))
         return answer
@@ -80,7 +89,8 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 def serve(predictor: Predictor, host: str, port: int) -> None:
     # Checking the host name stops a web page from reaching a local server by DNS rebinding.
     app = create_app(predictor, LOOPBACK if host in (*LOOPBACK, "::1") else None)
+    del predictor  # So that it is freed once a new model replaces it.
     say(f"Serving on http://{host}:{port}")
     # After a small product, BLAS's idle threads spin on the cores that the networks need.
     with threadpool_limits(1, "blas"):
-        uvicorn.run(app, host=host, port=port, log_level="warning")
+        uvicorn.run(app, host=host, port=port, http=TimedProtocol, log_level="warning")

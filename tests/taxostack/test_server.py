@@ -1,31 +1,44 @@
 import asyncio
+import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 import uvicorn
 
+import taxostack
 from taxostack.server.app import LOOPBACK, create_app
 from taxostack.server.batcher import Batcher
+from taxostack.server.protocol import TimedProtocol
+from taxostack_core import limits
 from taxostack_core.limits import MAX_REQUEST_BYTES
-from tests.support import manifest
+from tests.support import encoded, manifest, noise
+
+
+@contextmanager
+def serving(model):
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        app = create_app(model, LOOPBACK)
+        server = uvicorn.Server(uvicorn.Config(app, http=TimedProtocol, log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        address = f"http://127.0.0.1:{listening.getsockname()[1]}"
+        try:
+            with httpx.Client(base_url=address, trust_env=False, timeout=30) as opened:
+                yield opened
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @pytest.fixture(scope="module")
 def client(model):
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        server = uvicorn.Server(uvicorn.Config(create_app(model, LOOPBACK), log_level="warning"))
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{listening.getsockname()[1]}", trust_env=False, timeout=30
-        ) as opened:
-            yield opened
-        server.should_exit = True
-        thread.join()
+    with serving(model) as opened:
+        yield opened
 
 
 def uploads(*contents):
@@ -81,6 +94,66 @@ def test_bad_requests_get_4xx(client, drawn):
         raw.sendall(f"{head}Content-Type: multipart/form-data; boundary=x\r\n\r\n".encode())
         assert b" 413 " in raw.recv(100)
     assert client.get("/health").json() == {"status": "ok", "classes": 12}
+
+
+UPLOAD_START = (
+    b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n"
+    b"Content-Type: multipart/form-data; boundary=x\r\n\r\n"
+    b'--x\r\nContent-Disposition: form-data; name="photos"; filename="a"\r\n\r\n'
+)
+
+
+def stalled(client, start):
+    raw = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=10)
+    raw.sendall(start)
+    return raw
+
+
+@pytest.mark.parametrize("start", [UPLOAD_START[:30], UPLOAD_START], ids=["headers", "body"])
+def test_a_stalled_or_trickling_request_gets_408(client, monkeypatch, start):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
+    with stalled(client, start) as raw:
+        assert b" 408 " in raw.recv(100)
+    with stalled(client, start) as raw:
+        for _ in range(200):
+            if select.select([raw], [], [], 0.03)[0]:
+                break
+            raw.sendall(b"x")
+        else:
+            pytest.fail("A trickle was let run.")
+        assert b" 408 " in raw.recv(100)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_UPLOADS", 1), ("MAX_UPLOAD_BYTES_HELD", 6000)])
+def test_a_full_server_refuses_and_then_drops_a_stalled_upload(client, monkeypatch, limit, value):
+    photo = uploads(encoded(noise(0)))
+    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr("taxostack.server.uploads.QUIET_SECONDS", 99)
+    with stalled(client, UPLOAD_START + bytes(5000)) as raw:
+        for _ in range(3):
+            assert client.get("/health").status_code == 200
+        refused = client.post("/predict", files=photo)
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
+        monkeypatch.setattr("taxostack.server.uploads.QUIET_SECONDS", 0)
+        assert [client.post("/predict", files=photo).status_code for _ in range(4)] == [200] * 4
+        assert b" 408 " in raw.recv(100)
+
+
+def test_the_server_moves_to_a_new_model_once_it_loads(run, drawn, monkeypatch, capsys):
+    table = manifest(drawn[1])[:20].assign(label="New")
+    photo, away = uploads(Path(table.image[0]).read_bytes()), run / "away"
+    with serving(taxostack.load(run)) as client, ThreadPoolExecutor(4) as pool:
+        taxostack.add(run, table)
+        part = run / "model" / taxostack.load(run).card.memory_part
+        part.rename(away)
+        monkeypatch.setattr("taxostack.server.latest.RETRY_SECONDS", 0)
+        assert client.post("/predict", files=photo).status_code == 200
+        assert client.get("/health").json()["classes"] == 12
+        assert capsys.readouterr().err.count("Still serving the old model") == 1
+        away.rename(part)
+        answers = pool.map(lambda _: client.post("/predict", files=photo), range(12))
+        assert {answer.status_code for answer in answers} == {200}
+        assert client.get("/health").json()["classes"] == 13
 
 
 def test_requests_that_wait_together_are_one_batch():
