@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from io import BytesIO
 
@@ -13,7 +13,8 @@ from taxostack_core.budget import Budget
 from taxostack_core.errors import NoMemoryForPhoto, UnreadablePhoto
 from taxostack_core.formats import FORMATS, is_heif, orientation
 from taxostack_core.limits import MAX_PIXELS
-from taxostack_core.pillow import Image, ImageCms
+from taxostack_core.pillow import Image, ImageCms, Png
+from taxostack_core.workers import return_freed_memory
 
 END_OF_JPEG = b"\xff\xd9"
 TOO_LARGE = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
@@ -21,6 +22,8 @@ TOO_LARGE = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
 TILE_SIDE = 1024
 # Room for the largest photo allowed: 1 GB, at Pillow's four bytes a pixel.
 PIXELS_AT_ONCE = Budget(MAX_PIXELS)
+# 64 MiB, one of the heaps that glibc gives a thread.
+PIXELS_KEPT_BY_A_THREAD = 2**24
 # These decoders hold whole copies of their own: WebP's two canvases and a frame, beside Pillow's.
 COPIES = {"WEBP": 4, "AVIF": 4, "HEIF": 4, "JPEG2000": 4}
 # Averaging stops at three times the final size. Pillow's docs call that as good as resampling all.
@@ -96,31 +99,43 @@ def _what_it_is(data: bytes) -> str:
 @contextmanager
 def _loaded(data: bytes, size: int | None, allowance: float) -> Iterator[Image.Image]:
     """Waits for room for the pixels, and frees them before it gives the room back."""
-    image = Image.open(BytesIO(data), formats=FORMATS)
+    image: Image.Image = Image.open(BytesIO(data), formats=FORMATS)
     stored_size = image.size
     if size:
         image.draft(None, (size, size))
-    if image.format == "PNG" and "transparency" in image.info:
+    if isinstance(image, Png.PngImageFile) and "transparency" in image.info:
         _scale_transparent_colour(image, str(image.tile[0].args))
     # A progressive JPEG is held at full size, however small a draft is asked for.
     pixels = math.prod(stored_size if "progressive" in image.info else image.size)
     pixels *= COPIES.get(str(image.format), 1)
     if pixels > allowance:
         raise OverAllowance
-    with PIXELS_AT_ONCE.reserve(pixels) if pixels > TILE_SIDE**2 else nullcontext(), closing(image):
+    if pixels <= TILE_SIDE**2:
+        yield _load(image, data)
+        return
+    with PIXELS_AT_ONCE.reserve(pixels):
         try:
-            image.load()
-        except OSError as error:
-            if image.format == "JPEG" and not data.endswith(END_OF_JPEG):
-                raise _JpegWithoutEnd(error) from error
-            raise
-        if image.format == "HEIF":
-            # pillow-heif builds on the user's Pillow. This makes its pixels ours, without a copy.
-            with closing(Image.Image()._new(image.im)) as ours:
-                ours.info = image.info
-                yield ours
-        else:
+            image = _load(image, data)
             yield image
+        finally:
+            image.close()
+            if pixels > PIXELS_KEPT_BY_A_THREAD:
+                return_freed_memory()
+
+
+def _load(image: Image.Image, data: bytes) -> Image.Image:
+    try:
+        image.load()
+    except OSError as error:
+        if image.format == "JPEG" and not data.endswith(END_OF_JPEG):
+            raise _JpegWithoutEnd(error) from error
+        raise
+    if image.format != "HEIF":
+        return image
+    # pillow-heif builds on the user's Pillow. This makes its pixels ours, without a copy.
+    ours = Image.Image()._new(image.im)
+    ours.info = image.info
+    return ours
 
 
 def _lacks_only_end_marker(data: bytes, allowance: float) -> bool:

@@ -33,7 +33,7 @@ def orientation(image: Image.Image) -> int:
     return 1
 
 
-def _read_jpeg_metadata(image: Jpeg.JpegImageFile, /, *marker: Any) -> None:
+def _read_jpeg_metadata(image: Jpeg.JpegImageFile, *marker: Any) -> None:
     # Pillow reads the whole segment before it parses any. An OSError means the file is cut off.
     try:
         Jpeg.APP(image, *marker)
@@ -117,7 +117,7 @@ class _AvifFile(Avif.AvifImageFile):
 
 for _marker, (_name, _description, _handler) in Jpeg.MARKER.items():
     if _handler is Jpeg.APP:
-        Jpeg.MARKER[_marker] = _name, _description, _read_jpeg_metadata
+        Jpeg.MARKER[_marker] = _name, _description, _read_jpeg_metadata  # type: ignore[assignment]
 Png.PngStream = _PngStream  # type: ignore[misc]
 # Photoshop's editing history runs to megabytes. A quarter of what Pillow allows for all chunks.
 Png.MAX_TEXT_CHUNK = 16 * 2**20

@@ -40,6 +40,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**30)
 
 
+def return_freed_memory() -> None:
+    """After `keep_freed_memory`, every thread would keep as much as it ever used."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def in_order(
     work: Callable[[Job], Result], jobs: Iterable[Job], pool: Executor, ahead: int
 ) -> Iterator[Result]:

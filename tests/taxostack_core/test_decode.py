@@ -343,3 +343,17 @@ for name in ("large.jpg", "fits.png", "too_large.png", "bomb.png", "huge.jpg", "
     assert "250 megapixels" in bomb
     assert "512 MiB" in huge
     assert "byte 0" in record and "64 MiB" in record
+
+
+def test_a_thread_does_not_keep_a_large_photos_memory(tmp_path, python):
+    (tmp_path / "large.png").write_bytes(png(5000, 5000, 8, 4, bytes(5000 * 10_001)))
+    script = """
+import pathlib, psutil
+from taxostack_core.decode import decode
+from taxostack_core.workers import keep_freed_memory, threads
+keep_freed_memory()
+before = psutil.Process().memory_info().rss
+threads().submit(decode, pathlib.Path("large.png").read_bytes(), 32).result()
+print(psutil.Process().memory_info().rss - before)
+"""
+    assert int(python("-c", script, cwd=tmp_path).stdout) < 50 * 2**20
