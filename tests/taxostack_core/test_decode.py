@@ -81,7 +81,7 @@ def png_with(extra, place=33):
 
 def tiff_with(tag, kind, value):
     tags = TiffImagePlugin.ImageFileDirectory_v2()
-    tags[0x112], tags[296] = 6, 3
+    tags[0x112], tags[283], tags[296] = 6, 72, 3
     tags.tagtype[65000] = kind
     tags[65000] = value
     data = encoded(UPRIGHT.transpose(STORED_AS[6]), "TIFF", tiffinfo=tags)
