@@ -14,6 +14,7 @@ from pipelines.items import Items
 from pipelines.layer import fit_layer, layer_card
 from pipelines.problem import write_problem
 from pipelines.publish import Stacked, publish
+from pipelines.report.page import require_harmless_report
 from pipelines.report.table import summary_table
 from pipelines.state import Level1, Level2
 from pipelines.succession import current_model, require_additions_kept
@@ -108,6 +109,7 @@ def main(run_folder: RunFolder) -> None:
         below = Level2.model_validate(run.recorded("level2", "python -m pipelines.level2"))
         if below.level1 != digest(run.recorded("level1", "")):
             raise UserError("Level 1 has changed. Run `python -m pipelines.level2` again first.")
+        require_harmless_report(run.path / "report.html", [])
         items, old = Items.load(run, state.items), current_model(run)
         if old and old.memory_part != state.includes:
             require_additions_kept(run, items.scan, state.placeholders)

@@ -14,7 +14,15 @@ from typer import Argument, Option
 
 from features.observed import Observed
 from pipelines.card import SELF_TRAINED, ModelCard, SelfTrained
-from pipelines.command import Encoding, IdColumn, ImageColumn, RunFolder, Scores, column_options, run_command
+from pipelines.command import (
+    Encoding,
+    IdColumn,
+    ImageColumn,
+    RunFolder,
+    Scores,
+    column_options,
+    run_command,
+)
 from pipelines.evidence import with_familiarity
 from pipelines.held_out import held_out_cases, write_labelled
 from pipelines.items import Items

@@ -44,7 +44,8 @@ def _treelite_margin(model: bytes) -> Scorer:
     trees = treelite.Model.deserialize_bytes(model)
 
     def margin(table: np.ndarray) -> np.ndarray:
-        threads = cores() if len(table) > 2000 else 1
+        # -1 is all that OpenMP allows. treelite refuses more, and torchrun allows one.
+        threads = -1 if len(table) > 2000 else 1
         return treelite.gtil.predict(trees, table, nthread=threads, pred_margin=True).ravel()
 
     return margin

@@ -7,7 +7,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from stacking.calibration import calibrated, fit_calibration
-from stacking.statistics import beats, effective_count
+from stacking.statistics import (
+    ONE_SIDED_95,
+    beats,
+    chance_agreement,
+    effective_count,
+    wilson_interval,
+)
 from taxostack_core.topk import TopK
 
 LAYERS = ("blend", "level2", "level3")
@@ -52,6 +58,12 @@ class Truth:
     def effective_count(self, correct: np.ndarray) -> float:
         return effective_count(correct, self.groups, float(self.clump.mean()))
 
+    def beats_chance(self, answers: np.ndarray) -> bool:
+        """On noise the blend can fall below chance, and then mere guessing would beat it."""
+        correct = answers == self.labels
+        low, _ = wilson_interval(correct.mean(), self.effective_count(correct), ONE_SIDED_95)
+        return low > chance_agreement(answers, self.labels)
+
 
 class Policy(BaseModel):
     layer: str
@@ -85,7 +97,11 @@ def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Po
     correct = {name: answer.top.best == truth.labels for name, answer in answers.items()}
     layer = LAYERS[0]
     for higher in LAYERS[1:]:
-        if higher in answers and beats(correct[higher], correct[layer], truth.groups):
+        if (
+            higher in answers
+            and beats(correct[higher], correct[layer], truth.groups)
+            and truth.beats_chance(answers[higher].top.best)
+        ):
             layer = higher
     # An item appears once in each view, but is only one piece of evidence.
     weights = np.full(len(truth.labels), 1 / (truth.view.max() + 1))

@@ -28,7 +28,7 @@ class Findings:
     view: np.ndarray
     decided: TopK
     by_members: TopK
-    # The cases whose labels the members could judge. A class of one item is not.
+    # The cases that the members could judge. A class of one item is not.
     judged: np.ndarray
 
     @cached_property
@@ -66,8 +66,8 @@ class Findings:
     def suspects(self) -> pd.DataFrame:
         """Items by how much the members prefer another class to the label.
 
-        A fit judges by its last view, in which an item's look-alikes can speak against its label. The
-        stackers are not, since they would learn to trust a wrong label that repeats.
+        A fit judges by its last view, in which look-alikes can speak against an item's label. The
+        stackers are not asked, since they would learn to trust a wrong label that repeats.
         """
         cases = self.judged
         top, labels = self.by_members[cases], self.labels[cases]

@@ -67,7 +67,8 @@ class Answerer:
 
     def _answer(self, uploads: list[Upload], request: Request) -> list[Prediction]:
         catalog = Catalog.of_uploads([u.photos for u in uploads], [u.id for u in uploads])
-        batch = read_batch(catalog, np.arange(len(uploads)), self.predictor.card.members.side)
+        card = self.predictor.card
+        batch = read_batch(catalog, np.arange(len(uploads)), card.members.side, card.placeholders)
         rows = self.predictor.rows(batch, self.predictor.decide(batch, request, {}), request)
         faulty = np.setdiff1d(np.arange(len(catalog.photos)), batch.rows)
         skipped = defaultdict(list)
