@@ -26,6 +26,8 @@ MANY_PHOTOS = 15_000
 # Time grows a little more slowly than the number of pixels.
 SIZE_EXPONENT = 1.8
 SLACK = 1.08
+# To export, quantise and time ConvNeXt-T or DINOv2-S, on two Zen 5 cores.
+PREPARING_SECONDS = 5
 # A download that takes more than this share of the limit has shrunk the plan.
 SLOW_DOWNLOAD = 0.02
 STACK_SHARE = 0.15
@@ -121,22 +123,24 @@ class Planner:
         `per_photo` is a guess at its seconds at full size; the measured value is returned. With
         `smallest`, a share of the full size, it may be left out.
         """
-        config, allowed = self.config, self._left(plan) * share
+        config = self.config
         full = min(config.image_size, 64 if self._tunes_once else max(4 * self.side, 64))
         sizes = [full, *(size for size in SIZES if smallest * full <= size < full)]
         for size in sizes:
             scale = (size / full) ** SIZE_EXPONENT
             is_last_resort = not smallest and size == sizes[-1]
-            if per_photo * scale * self.photos > allowed and not is_last_resort:
+            guess = self._trunk_seconds(per_photo * scale) + (PREPARING_SECONDS if smallest else 0)
+            if per_photo and guess > self._left(plan) * share and not is_last_resort:
                 continue
             runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
             seconds = 0.0
             if self.deadline.is_set:
                 per_photo = runner.seconds_per_photo() / scale
                 seconds = self._trunk_seconds(per_photo * scale)
-            # Measuring took time too.
-            allowed = self._left(plan) * share
-            if seconds <= allowed or is_last_resort:
+            # Preparing another size would cost more than a small overrun takes from the trees.
+            overrun = min(PREPARING_SECONDS, plan.stack_seconds / 2) if smallest else 0
+            if seconds <= self._left(plan) * share + overrun or is_last_resort:
+                plan.stack_seconds -= min(max(seconds - self._left(plan), 0), overrun)
                 plan.trunks.append(runner.spec)
                 plan.trunk_seconds.append(seconds)
                 return per_photo

@@ -36,11 +36,17 @@ class Taught:
         if not (entries := _entries(run.taught / RECORD)):
             return None
         photos = [photo for entry in entries for photo in entry["photos"]]
+        files = [_file(run, photo["hash"]) for photo in photos]
+        if missing := [file for file in files if not file.is_file()]:
+            raise UserError(
+                f"{missing[0]}, a photo from `add`, is missing. Add it again, or remove its item "
+                f"from {RECORD} in that folder."
+            )
         catalog = Catalog.build(
             str(run.taught / RECORD),
             [entry["id"] for entry in entries],
             np.array([len(entry["photos"]) for entry in entries]),
-            PhotoFiles.whole([str(_file(run, photo["hash"])) for photo in photos]),
+            PhotoFiles.whole(list(map(str, files))),
             [entry["label"] for entry in entries],
         )
         tree = {entry["label"]: tuple(entry["path"]) for entry in entries}

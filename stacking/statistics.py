@@ -3,8 +3,9 @@
 import numpy as np
 
 ONE_SIDED_95 = 1.645
-# How far look-alikes' errors go together.
-LOOKALIKE_CORRELATION = 0.2
+# How far look-alikes' errors are taken to go together until some are seen: the least of four real
+# data sets, which ran from 0.1 to 0.9. A group past the usual size is a uniform class, not a burst.
+LOOKALIKE_CORRELATION, MOST_LOOKALIKES = 0.1, 15
 # With fewer than z**2 / 2 imagined clumps, one more error could raise a lower bound.
 IMAGINED_CLUMPS = 2
 
@@ -19,7 +20,7 @@ def expected_clump(products: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """How many items fail when each one does: its product's, and some of its look-alikes."""
     alike = np.bincount(groups)[groups]
     same = np.minimum(np.bincount(products)[products], alike)
-    return same + LOOKALIKE_CORRELATION * (alike - same)
+    return same + LOOKALIKE_CORRELATION * np.minimum(alike - same, MOST_LOOKALIKES)
 
 
 def effective_count(correct: np.ndarray, groups: np.ndarray, clump: float) -> float:

@@ -150,7 +150,7 @@ def scan(catalog: Catalog, run: Run, size: int, cache_gb: float) -> Scan:
 
 def name_skipped(skipped: list[dict[str, str]]) -> None:
     if count := len(skipped):
-        say(f"Skipped {count:,} photos:")
+        say(f"Skipped {count:,} unreadable photos:")
         for entry in skipped[:NAMED_AT_MOST]:
             say(f"  {entry['file'] or entry['id']}: {entry['cause']}")
         if count > NAMED_AT_MOST:

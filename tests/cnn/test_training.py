@@ -134,3 +134,12 @@ def test_augmentation_starts_at_none_and_rises():
     ]
     assert change[0] == 0
     assert change == sorted(set(change))
+
+
+def test_the_learning_rate_is_brought_down_before_a_plateau_ends_training():
+    trainer, rates = trainer_of(60), []
+    trainer.optimiser.register_step_post_hook(
+        lambda opt, *_: rates.append(opt.param_groups[0]["lr"])
+    )
+    assert len(trainer.run()) < 30
+    assert rates[-1] < 0.51 * max(rates) and rates[-1] < rates[-2]

@@ -9,7 +9,8 @@ from features.id_prior import IdPrior
 from features.memory import Memory
 from features.observed import Observed
 from features.table import level2_table, propose
-from features.target_rates import TargetRates
+from features.target_rates import TargetRates, rate_keys
+from taxostack_core.candidates import Candidates
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.topk import TopK
 
@@ -84,3 +85,12 @@ def test_the_table_equals_a_pandas_version_across_chunks(monkeypatch):
     ours, (theirs,) = (build() for build in both_ways(15_000))
     assert len(ours) == 5
     require_same_values(ours, theirs)
+
+
+def test_a_pair_of_classes_cannot_each_be_learnt_as_the_other():
+    candidates = Candidates(np.arange(0, 401, 2), np.tile([0, 1], 200))
+    claimed = np.tile([0.9, 0.1, 0.1, 0.9], 100)
+    keys = rate_keys(candidates, claimed)
+    assert not TargetRates.learn(keys, claimed < 0.5, claimed).table(keys).values.round(6).any()
+    leaning = TargetRates.learn(keys, candidates.classes == 1, claimed).table(keys)
+    assert np.sign(by_name(leaning)["pair_rate"][:4].round(6)).tolist() == [0, 1, -1, 0]

@@ -8,12 +8,16 @@ import pytest
 import taxostack
 from pipelines import level1, level2, level3
 from pipelines.command import fit_command, run_command
+from pipelines.items import Items
 from pipelines.plan import CDISCOUNT, CONVNEXT, DINO_SMALL, MOBILENET, Planner
 from pipelines.state import Level1
+from stacking.learners import LEARNERS
 from taxostack_core import storage
 from taxostack_core.clock import Deadline
 from taxostack_core.config import load_config
+from taxostack_core.onnx_runner import OnnxEncoder
 from taxostack_core.run_store import Run
+from taxostack_core.vectors import Affine
 from tests.support import QUICK, kinds, manifest, units, write_photo
 
 
@@ -172,19 +176,23 @@ def test_stage_commands_on_bson_end_in_a_submission(small, tmp_path, cli):
 
 
 @pytest.mark.parametrize("level", [1, 2, 3])
-def test_pseudo_labels_train_their_level_and_enter_no_figure(small, tmp_path, level):
-    before = taxostack.fit(small[0], tmp_path, config=QUICK).card
+def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(small, tmp_path, level):
+    before = taxostack.fit(small[0], tmp_path, config=QUICK)
     unlabelled = manifest(small[1]).assign(label="never read")
     after = taxostack.pseudo_label(tmp_path, unlabelled, level=level, confidence=0.2, rounds=1)
-    trained = [
-        (card.members.heads, card.stack.level2.learner_part, card.stack.level3.learner_part)
-        for card in (before, after.card)
+    old, new = before.card.stack, after.card.self_trained.stack
+    kept = [
+        list(old.weights) == list(new.weights),
+        old.level2 == new.level2,
+        old.level3 == new.level3,
     ]
-    assert [old == new for old, new in zip(*trained, strict=True)][:level] == [True] * (
-        level - 1
-    ) + [False]
-    assert len(after.folder.arrays(after.card.held_out_part)["item"]) == 2 * before.summary.items
-    assert (after.card.labels, after.card.memory_part) == (before.labels, before.memory_part)
+    assert kept[:level] == [True] * (level - 1) + [False]
+    assert (after.card.stack, after.card.memory_part) == (old, before.card.memory_part)
+    rows, changed = (model.predict(small[1]) for model in (before, after))
+    is_sure = rows.confidence >= 0.8
+    assert is_sure.any() and changed[is_sure].equals(rows[is_sure])
+    accuracy = after.evaluate(small[1])["layers"]["self-trained"]
+    assert accuracy > 0.5
 
 
 def test_torch_work_can_run_in_a_child_as_on_macos(small, tmp_path, python):
@@ -271,3 +279,87 @@ def test_auto_prints_its_plan_and_a_limit_stops_the_training(small, tmp_path, ca
     )
     assert "Plan for 14s" in capsys.readouterr().err
     assert all(curve[-1]["epoch"] < 10**4 for curve in Level1.of(Run(tmp_path)).curves.values())
+
+
+NETWORK = {"name": "test_resnet", "size": 32, "pretrained": False, "from_head": False}
+
+
+def test_a_network_without_time_is_left_out_and_not_cached(small, tmp_path):
+    card = taxostack.fit(small[0], tmp_path, config=QUICK, networks=[NETWORK], time_limit=0.1).card
+    assert card.members.names == ["test_resnet@32"]
+    assert "tuned test_resnet@32 had no time to train, and was left out." in card.summary.notes
+    assert "network" not in kinds(name for name in units(tmp_path) if "partial" not in name)
+
+
+def test_the_only_member_trains_though_its_time_has_gone(small, tmp_path):
+    taxostack.fit(small[0], tmp_path, config=QUICK, trunks=[], networks=[NETWORK], time_limit=0.1)
+    (curve,) = Level1.of(Run(tmp_path)).curves.values()
+    assert [("training" in point) for point in curve] == [False, True]
+
+
+def test_a_plan_that_a_download_shrank_is_not_kept(small, tmp_path, monkeypatch):
+    def plans(seconds):
+        monkeypatch.setattr("pipelines.members.fitting.seconds_of", lambda _: seconds)
+        taxostack.fit(small[0], tmp_path, config=QUICK, time_limit=600)
+        return Level1.of(Run(tmp_path)).plan.seconds, "plan" in kinds(units(tmp_path))
+
+    assert plans(100)[0] < 600 and not plans(100)[1]
+    assert plans(0) == (600, True)
+
+
+def test_two_networks_of_one_backbone_and_size_are_two_members(small, tmp_path):
+    networks = [NETWORK, NETWORK | {"mode": "holdout"}, NETWORK]
+    model = taxostack.fit(small[0], tmp_path, config=QUICK, networks=networks)
+    names = ["tuned test_resnet@32", "tuned test_resnet@32 (2)"]
+    assert [model.card.members.networks[name].copies for name in names] == [3, 1]
+    assert set(names) < set(model.card.summary.layers)
+    # The holdout network scores a fifth of the items, in whole groups. The stack has only those.
+    stacked = len(set(model.folder.arrays(model.card.held_out_part)["item"]))
+    assert 0.2 * model.card.summary.items - 1 <= stacked < 0.5 * model.card.summary.items
+
+
+def test_a_learners_settings_are_in_its_key(small, tmp_path, monkeypatch):
+    taxostack.fit(small[0], tmp_path, config=QUICK)
+    before = units(tmp_path)
+    monkeypatch.setitem(LEARNERS["lightgbm"].settings, "learning_rate", 0.05)
+    taxostack.fit(small[0], tmp_path, config=QUICK)
+    assert kinds(units(tmp_path) - before) == {"lightgbm", "level3"}
+
+
+def test_photos_are_decoded_for_the_largest_backbone(small, tmp_path):
+    trunks = [QUICK["trunks"][0] | {"size": 48}]
+    model = taxostack.fit(small[0], tmp_path, config=QUICK, trunks=trunks, image_size=32)
+    assert model.card.members.side == 48
+
+
+def test_thin_classes_are_named_once_and_not_suspected(small, tmp_path, cli):
+    photo = str(write_photo(tmp_path / "only.png"))
+    extra = pd.DataFrame({"id": ["a", "b"], "image": [photo, "gone.png"], "label": ["One", "Lost"]})
+    pd.concat([manifest(small[0]), extra]).to_csv(data := tmp_path / "m.csv", index=False)
+    notes = taxostack.fit(data, tmp_path / "run", config=QUICK).card.summary.notes
+    assert "No usable item, so never predicted: Lost." in notes
+    assert sum(note.startswith("Too few items to check") and "One" in note for note in notes) == 1
+    assert "One" not in set(pd.read_csv(tmp_path / "run/suspects.csv").label)
+
+
+def test_a_fit_goes_on_without_its_pixel_cache(small, tmp_path):
+    taxostack.fit(small[0], tmp_path / "run", config=QUICK)
+    next(tmp_path.glob("run/units/photos-*/pixels")).unlink()
+    models = [taxostack.fit(small[0], tmp_path / run, config=QUICK, seed=1) for run in ("run", "b")]
+    assert models[0].card == models[1].card
+
+
+@pytest.mark.parametrize("least_cosine", [0.5, 1.1])
+def test_heads_learn_the_features_of_the_graph_that_predicts(
+    small, tmp_path, monkeypatch, least_cosine
+):
+    monkeypatch.setattr("cnn.quantise.LEAST_COSINE", least_cosine)
+    model = taxostack.fit(small[0], tmp_path, config=QUICK, int8=True, device="cpu")
+    ((name, trunk),) = model.card.members.trunks.items()
+    assert trunk.graph.int8 == (least_cosine < 1)
+    state = Level1.of(run := Run(tmp_path))
+    pixels = Items.load(run, state.items).scan.pixels[np.arange(20)]
+    raw = OnnxEncoder.of(trunk.graph, model.folder)(pixels)
+    predicted = Affine(**model.folder.arrays(trunk.projection_part))(raw)[:, : trunk.width]
+    learnt = np.load(run.units / state.features[name] / "features.npy")[:20]
+    np.testing.assert_allclose(predicted, learnt, atol=2e-3)

@@ -189,3 +189,16 @@ def test_add_teaches_a_class_and_an_interruption_leaves_the_old_model(
     model = taxostack.load(run)
     assert model.evaluate(tmp_path / "later")["accuracy"] > 0.7
     assert (model.predict(drawn[1]).label == before.label).mean() > 0.93
+
+
+def test_evaluate_scores_the_photos_that_it_was_trained_on_apart(model, drawn, tmp_path, cli):
+    train, test = map(manifest, drawn)
+    is_seen = test.image.isin(train.image)
+    result, fresh = model.evaluate(test, report=tmp_path / "r.html"), model.evaluate(test[~is_seen])
+    assert (result["photos"], result["seen_photos"]) == (len(test), is_seen.sum())
+    for name, value in result["unseen"].items():
+        assert value == pytest.approx(fresh[name])
+    assert result["seen"]["items"] == test[is_seen].id.nunique() and "seen" not in fresh
+    assert f"<b>{fresh['accuracy']:.1%}</b> right on unseen" in (tmp_path / "r.html").read_text()
+    _, out, err = cli("evaluate", model.folder.path, drawn[0])
+    assert "test set" not in out.lower() and f"trained on {len(train):,} of these" in err

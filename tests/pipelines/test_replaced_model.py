@@ -3,17 +3,16 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from pydantic import BaseModel
 
 import taxostack
 from pipelines.prediction import shards
 from pipelines.prediction.predictor import Request
-from taxostack_core.model_folder import ModelFolder
+from taxostack_core.model_folder import ModelFolder, StoredCard
 from taxostack_core.readers import read_catalog
 from tests.support import manifest
 
 
-class Card(BaseModel):
+class Card(StoredCard):
     kind: str = "test"
     part: str
 
@@ -39,7 +38,7 @@ def test_a_loaded_model_answers_as_before_an_add(run, model, drawn, monkeypatch,
     for predictor, runs_here in ((taxostack.load(run), False), (on_cluster, True)):
         rows = pd.concat(predictor.stream(read_catalog(table), Request(cascade=False), {}, "mock"))
         assert ("run here" in capsys.readouterr().err) == runs_here
-    pd.testing.assert_frame_equal(rows, expected)
+    pd.testing.assert_frame_equal(rows, expected.reset_index(drop=True))
 
 
 def test_a_model_published_during_a_load_is_the_one_loaded(folder, monkeypatch):

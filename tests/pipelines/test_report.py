@@ -41,5 +41,5 @@ def test_the_report_finds_planted_faults_and_shows_text_as_text(tmp_path, browse
 
 def test_evaluate_writes_the_same_page(model, drawn, tmp_path):
     result = model.evaluate(drawn[1], report=tmp_path / "test.html")
-    assert f"<b>{result['accuracy']:.1%}</b>" in (tmp_path / "test.html").read_text()
+    assert f"<b>{result['unseen']['accuracy']:.1%}</b>" in (tmp_path / "test.html").read_text()
     assert len(pd.read_csv(tmp_path / "test-suspects.csv")) == result["items"]

@@ -12,9 +12,12 @@ from pipelines.held_out import held_out_cases
 from pipelines.items import Items
 from pipelines.prediction.predictor import Predictor
 from pipelines.stages import fit_stack
+from pipelines.state import Level1
+from stacking.cross_fit import Problem
 from taxostack_core.clock import Deadline
 from taxostack_core.config import load_config
 from taxostack_core.run_store import Run
+from taxostack_core.topk import mix
 
 CLASSES = 20
 SETTINGS = {
@@ -138,3 +141,43 @@ def test_no_time_for_the_trees_is_said_and_the_blend_answers(planted, tmp_path):
     )
     assert card.policy.layer == "blend"
     assert "Level 2 had no time for lightgbm." in card.summary.notes
+
+
+def test_members_trained_once_reach_the_trees_as_the_one_that_they_learnt(planted, tmp_path):
+    train, test = planted
+    (first, one), (second, other) = test.observed.scores.items()
+    alone = replace(
+        train, observed=replace(train.observed, scores={first: train.observed.scores[first]})
+    )
+    run, config = Run(tmp_path), load_config(SETTINGS, stack={"routes": "both"})
+    state = record_level1(run, alone, CLASSES, config)
+    state.members.outside.append(second)
+    fit_stack(run, state, Deadline())
+    model = Predictor(tmp_path)
+    recall = model.memory.recall(test.observed)
+    together = model.stack.layers(test.observed, recall)
+    model.stack.card.weights, model.stack.card.trained_once = {first: 1}, []
+
+    def stacked(scores):
+        observed = replace(test.observed, scores={first: scores})
+        return model.stack.layers(observed, recall)["level3 joint"]
+
+    expected = {
+        "joint": stacked(mix([one, other])),
+        "separate": mix([stacked(one), stacked(other)]),
+    }
+    for route, top in expected.items():
+        np.testing.assert_allclose(
+            together[f"level3 {route}"].scores[:, 0], top.scores[:, 0], atol=0.02
+        )
+
+
+def test_every_column_that_tells_candidates_apart_is_monotone(fitted_run):
+    state = Level1.of(run := Run(fitted_run))
+    cases = held_out_cases(run, state, Items.load(run, state.items))
+    problems = [Problem(folder) for folder in run.units.glob("level3-*")]
+    for problem in (cases.problem, *problems):
+        table, monotone = problem.tables()[0], problem.rows()["monotone"]
+        differs = (table != table[cases.candidates.offsets[cases.candidates.owner]]).any(axis=0)
+        assert differs.sum() > 30 and monotone[differs].all()
+    assert problems

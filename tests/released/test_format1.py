@@ -16,6 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import taxostack
+from pipelines import level2, level3
+from pipelines.command import run_command
+from tests.support import QUICK, kinds, manifest, units
 
 
 @pytest.fixture
@@ -47,3 +50,32 @@ def test_an_encoder_answers_as_it_did(released):
     expected = pq.read_table("answers/vectors.parquet").to_pandas(ignore_metadata=True)
     assert rows.id.tolist() == expected.id.tolist()
     np.testing.assert_allclose(np.stack(rows.vector), np.stack(expected.vector), atol=1e-3)
+
+
+SETTINGS = QUICK | {"image_size": 16}
+
+
+def test_later_commands_take_up_a_released_run(released, cli):
+    taxostack.add("student", "data/more.csv")
+    before = taxostack.load("student")
+    for stage in (level3, level2, level3):
+        assert cli("student", entry=lambda stage=stage: run_command(stage.main))[0] == 0
+    after = taxostack.load("student")
+    assert after.card.student == before.card.student
+    assert after.card.members.names == before.card.members.names
+    assert after.evaluate("data/more.csv")["accuracy"] == 1
+    assert after.evaluate("data/test.csv")["accuracy"] > 0.6
+
+
+def test_additions_without_a_record_stop_a_refit_until_they_are_safe(released, cli):
+    stored, before = Path("added/model/model.json").read_text(), units(Path("added"))
+    with pytest.raises(taxostack.UserError, match=r"would lose .* photos from `add`"):
+        taxostack.fit("data/train.csv", "added", config=SETTINGS)
+    code, _, message = cli("added", entry=lambda: run_command(level3.main))
+    assert code == 2 and "would lose" in message
+    assert Path("added/model/model.json").read_text() == stored
+    assert kinds(units(Path("added")) - before) <= {"photos"}
+    # One file is added again, and the other joins DATA, as format 1's manual advised.
+    assert taxostack.add("added", "data/new-class.csv") == {"items": 0, "classes": 0}
+    data = pd.concat([manifest("data/train.csv"), manifest("data/more.csv")])
+    assert "Noise" in taxostack.fit(data, "added", config=SETTINGS).card.labels

@@ -2,19 +2,23 @@ import numpy as np
 import pytest
 
 from stacking.calibration import calibrated, calibration_inputs, fit_calibration
-from stacking.policy import CASCADE_LOSS, Answer, Truth, fit_policy, nested_decisions
+from stacking.policy import CASCADE_LOSS, Answer, Truth, fit_policy, nested_decisions, overruled
 from stacking.precision import NEVER, best_categories, supported_acceptance
-from stacking.statistics import effective_count
+from stacking.statistics import effective_count, expected_clump, wilson_interval
 from taxostack_core.taxonomy import Taxonomy
 from taxostack_core.topk import TopK
 
 TAXONOMY = Taxonomy.of(["A > B > x", "A > B > y", "A > z", "w"])
 
 
+def labels_of(count):
+    return np.arange(count) // 2 % 2
+
+
 def top_of(correct, confidence):
-    """The truth is always class 0; a wrong answer is its sibling."""
+    """The truth is one of two siblings, and a wrong answer is the other."""
     top = TopK.empty(len(correct))
-    top.classes[:, 0], top.classes[:, 1] = ~correct, correct
+    top.classes[:, :2] = labels_of(len(top))[:, None] ^ np.column_stack([~correct, correct])
     top.scores[:, 0], top.scores[:, 1] = confidence, 0.9 * (1 - confidence)
     return top
 
@@ -26,7 +30,9 @@ def answer_of(correct, confidence):
 
 def truth_of(count, group_size=1):
     zeros = np.zeros(count, int)
-    return Truth(zeros, zeros, np.arange(count) // group_size, np.full(count, group_size))
+    return Truth(
+        labels_of(count), zeros, np.arange(count) // group_size, np.full(count, group_size)
+    )
 
 
 def honest(random, count, low=0.5):
@@ -63,13 +69,24 @@ def test_a_layer_is_used_only_if_it_beats_the_one_below():
     assert fit_policy(answers, [], truth_of(2000)).layer == "level3"
 
 
+def test_guessing_is_not_chosen_over_a_blend_that_is_below_chance():
+    confidence, place = np.full(400, 0.7), np.arange(400)
+    answers = {
+        "blend": answer_of(place % 10 < 1, confidence),
+        "level2": answer_of(place % 8 < 4, confidence),
+    }
+    assert fit_policy(answers, [], truth_of(400)).layer == "blend"
+
+
 def test_the_choice_of_layer_is_never_scored_on_the_items_that_made_it():
     fold, confidence = np.arange(400) % 2, np.full(400, 0.7)
     answers = {
         "blend": answer_of(fold == 0, confidence),
         "level2": answer_of(fold == 1, confidence),
     }
-    assert not (nested_decisions(answers, [], truth_of(400), fold)["full"].best == 0).any()
+    assert not (
+        nested_decisions(answers, [], truth_of(400), fold)["full"].best == labels_of(400)
+    ).any()
 
 
 def test_the_cascade_spares_the_stack_and_loses_little():
@@ -85,7 +102,9 @@ def test_the_cascade_spares_the_stack_and_loses_little():
         asked[name] = len(items)
         return answers[name][items]
 
-    assert (policy.decide_lazily(answer, 20_000, True).best != 0).mean() <= CASCADE_LOSS
+    assert (
+        policy.decide_lazily(answer, 20_000, True).best != labels_of(20_000)
+    ).mean() <= CASCADE_LOSS
     assert asked["blend"] < 0.75 * asked["cheap"]
     answers["cheap"].hash_disagrees[:] = True
     policy.decide_lazily(answer, 20_000, True)
@@ -128,3 +147,31 @@ def test_the_deepest_sure_category_is_chosen():
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize("products", [np.arange(640), np.arange(640) // 4])
+def test_one_more_error_never_gets_more_accepted(products):
+    groups, zeros = np.arange(640) // 16, np.zeros(640, int)
+    truth, bounds = Truth(labels_of(640), zeros, groups, expected_clump(products, groups)), []
+    for errors in range(30):
+        correct = ~np.isin(np.arange(640), 17 * np.arange(errors))
+        bounds.append(wilson_interval(correct.mean(), truth.effective_count(correct), 1.645)[0])
+    assert bounds == sorted(bounds, reverse=True)
+    spotless = top_of(np.ones(640, bool), np.full(640, 0.99))
+    assert supported_acceptance(spotless, truth, TAXONOMY, 0.95).of_class <= spotless.scores[0, 0]
+
+
+def test_confidence_cannot_fall_as_the_lead_grows():
+    confidence = np.linspace(0.5, 0.99, 400)
+    answer = answer_of(correct := confidence < 0.75, confidence)
+    coefficients = fit_calibration(answer.inputs, correct, np.ones(400))
+    assert calibrated(answer.top, answer.inputs, coefficients).scores[:, 0] == pytest.approx(
+        0.51, abs=0.01
+    )
+
+
+def test_a_rival_changes_doubtful_answers_and_gains_no_confidence():
+    decided = TopK.from_dense(np.array([[0.9, 0.1, 0], [0.5, 0.3, 0.2], [0.5, 0.3, 0.2]]))
+    result = overruled(decided, np.array([1, 2, 0]))
+    assert result.classes[:, :3].tolist() == [[0, 1, 2], [2, 0, 1], [0, 1, 2]]
+    assert result.scores[:, 0].tolist() == pytest.approx([0.9, 0.2, 0.5])

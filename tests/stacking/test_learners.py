@@ -110,3 +110,14 @@ def test_a_folds_head_from_subtracted_moments_is_scikit_learns_discriminant():
     reference = LinearDiscriminantAnalysis("lsqr").fit(features[100:], labels[100:])
     np.testing.assert_allclose(head.weight.T[:4], reference.coef_, atol=1e-3)
     np.testing.assert_array_equal(head(features).argmax(1), reference.predict(features))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_no_learner_inverts_a_monotone_column(name):
+    table = np.column_stack([np.full(2000, 0.5), np.arange(2000) % 2]).astype(np.float32)
+
+    def gain(monotone):
+        examples = Examples(table, 1 - table[:, 1], np.array([1, monotone]), 0)
+        return np.diff(LEARNERS[name].load(LEARNERS[name].fit(examples))(table[:2])).item()
+
+    assert gain(-1) < -0.5 and gain(1) > -1e-6

@@ -1,7 +1,9 @@
 import csv
 import multiprocessing
 import os
+from pathlib import Path
 
+import bson
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +16,9 @@ from taxostack_core.output import write_table
 from taxostack_core.readers import read_catalog
 from taxostack_core.run_store import Run, claim_run
 from taxostack_core.scan import scan
+from taxostack_core.storage import writing_rows
 from taxostack_core.workers import in_children
-from tests.support import write_photo
+from tests.support import encoded, noise, write_photo
 
 TEXT = ["=1+1", "@cmd", "+x", "-2+3", "-5", "007", "NA", str(2**63), "a\rb"]
 
@@ -123,3 +126,24 @@ def test_settings(tmp_path):
         load_config({"folds": {"cuont": 3}})
     with pytest.raises(UserError, match="'soon' is not a time"):
         load_config(time_limit="soon")
+
+
+def test_a_full_disk_under_a_large_array_is_an_error(tmp_path):
+    shape = 2, 3, 4
+    with writing_rows(tmp_path / "a.npy", np.float16, shape) as write:
+        write(3, np.ones((3, 4)))
+        write(0, np.zeros((3, 4)))
+    assert np.load(tmp_path / "a.npy").sum(axis=(1, 2)).tolist() == [0, 12]
+    if os.path.exists("/dev/full"):
+        with (
+            pytest.raises(OSError, match="No space"),
+            writing_rows(Path("/dev/full"), np.float16, shape) as write,
+        ):
+            write(0, np.ones((3, 4)))
+
+
+def test_part_of_a_bson_file_keeps_its_photos_apart(tmp_path):
+    records = [{"_id": n, "imgs": [{"picture": encoded(noise(n))}]} for n in range(4)]
+    (tmp_path / "t.bson").write_bytes(b"".join(map(bson.encode, records)))
+    part = read_catalog(tmp_path / "t.bson", labelled=False).take(np.arange(3))
+    assert len(scan(part, Run(tmp_path), 16, 1).pixels) == 3

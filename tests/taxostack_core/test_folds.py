@@ -94,3 +94,12 @@ def test_unlabelled_photos_set_how_coarse_the_groups_are():
     unlike = unit_length(random.normal(size=vectors.shape))
     assert folds_per(burst, folds_of(labels, vectors, unlabelled=alike).assignment[0]) > 2
     assert folds_per(burst, folds_of(labels, vectors, unlabelled=unlike).assignment[0]) < 1.4
+
+
+def test_no_cut_follows_labels():
+    """Three bursts, in each of which two labels alternate. Five folds need further cuts."""
+    burst, _, vectors = bursts(np.random.default_rng(0), 1, 3, size=40, blur=0.1)
+    items = np.arange(len(burst))
+    groups = lookalike_folds(items % 2, items, np.arange(121), items, vectors, 5, 0).groups
+    assert all(len(set(groups[items % 2 == label])) >= 5 for label in (0, 1))
+    assert (np.bincount(groups, items % 2) / np.bincount(groups))[groups].std() < 0.2
