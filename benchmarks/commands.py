@@ -13,7 +13,7 @@ import taxostack
 from benchmarks.autogluon import MOBILENET
 from benchmarks.measure import TAXOSTACK, kept, markdown, timed
 from benchmarks.photos import write_photos
-from taxostack_core.clock import seconds_of
+from taxostack_core.runtime.clock import seconds_of
 
 SHAPES = {"thumbnails": (32, 24), "12 megapixels": (4000, 3000)}
 

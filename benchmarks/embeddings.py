@@ -12,7 +12,7 @@ import typer
 
 from benchmarks.datasets import prepare
 from benchmarks.measure import TAXOSTACK, kept, markdown, timed
-from taxostack_core.vectors import nearest, unit_length
+from taxostack_core.numeric.vectors import nearest, unit_length
 
 TEST_PHOTOS_PER_CLASS = 15
 app = typer.Typer()

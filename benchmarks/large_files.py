@@ -16,10 +16,10 @@ import typer
 from benchmarks.measure import TAXOSTACK, timed
 from benchmarks.scale import CLASSES, class_sizes, simulate_split
 from benchmarks.simulation import FIRST_CLASS_ID, NETWORKS, PHOTO_COUNT_SHARES, Simulated
-from taxostack_core import ragged
-from taxostack_core.output import write_table
-from taxostack_core.topk import TOP
-from taxostack_core.workers import in_child
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TOP
+from taxostack_core.runtime.processes import in_child
+from taxostack_core.store.output import write_table
 
 app = typer.Typer()
 # 58 GB over 12.4 million photos.

@@ -19,13 +19,14 @@ from torch.utils.data import DataLoader, Dataset
 from cnn.devices import pick_device
 from cnn.feeding import Feed
 from cnn.finetune import Classification, largest_piece
-from cnn.loop import Lessons, LoopSettings, Trainer
+from cnn.loop import LoopSettings, Samples, Trainer
 from cnn.networks import Headed
 from taxostack_core.config import Backbone
+from taxostack_core.data.scan import scan
 from taxostack_core.readers import read_catalog
-from taxostack_core.run_store import Run
-from taxostack_core.scan import scan
-from taxostack_core.workers import cores, keep_freed_memory
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.threads import cores
+from taxostack_core.store.run_store import Run
 
 BATCH, SIDE, CLASSES = 32, 224, 81
 app = typer.Typer()
@@ -96,11 +97,11 @@ def ours(manifest: Path, backbone: str, epochs: int = 1) -> None:
     with TemporaryDirectory() as folder:
         pixels = scan(read_catalog(manifest, labelled=False), Run(Path(folder)), SIDE, 20).pixels
         rows = np.arange(len(pixels))
-        lessons = Lessons(rows, (rows[:, None] % CLASSES, np.ones((len(rows), 1), np.float32)))
+        samples = Samples(rows, (rows[:, None] % CLASSES, np.ones((len(rows), 1), np.float32)))
         settings = LoopSettings(
             "Training", BATCH, epochs, 0, first_stage=1, largest_piece=largest_piece(device, SIDE)
         )
-        trainer = Trainer(task, Feed(pixels, device), lessons, None, settings)
+        trainer = Trainer(task, Feed(pixels, device), samples, None, settings)
         trainer.run()
         report(trainer.steps * BATCH, start)
 

@@ -11,27 +11,28 @@ import typer
 
 from benchmarks.scale import FULL_SIZE, class_sizes
 from benchmarks.simulation import NETWORKS, Simulated, simulate
-from features.columns import Table
+from features.columns import FeatureTable
+from features.index import EvidenceChoice, LabelIndex
 from features.matches import SLOTS
-from features.memory import Memory
-from pipelines.evidence import gather_in_chunks
-from taxostack_core import ragged
+from pipelines.model.evidence import gather_in_chunks
 from taxostack_core.config import EvidenceSettings
-from taxostack_core.topk import TOP
-from taxostack_core.workers import keep_freed_memory
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TOP
+from taxostack_core.runtime.allocator import keep_freed_memory
 
 KEY = ["item", "code"]
 
 
-def with_taxostack(train: Simulated, new: Simulated, classes: int) -> list[Table]:
-    known = np.ones(len(train.labels), bool)
-    memory = Memory.learn(train.observed, train.labels, known, classes, EvidenceSettings())
-    recall = memory.recall(new.observed)
-    chunks = gather_in_chunks(new.observed, {NETWORKS[0]: 1}, "joint", recall, memory)
+def with_taxostack(train: Simulated, new: Simulated, classes: int) -> list[FeatureTable]:
+    index = LabelIndex.fit(
+        train.observed, train.labels, classes, EvidenceChoice.of(EvidenceSettings())
+    )
+    lookup = index.look_up(new.observed)
+    chunks = gather_in_chunks(new.observed, {NETWORKS[0]: 1}, "joint", lookup, index)
     return [evidence.tables[0] for evidence in chunks]
 
 
-def with_pandas(train: Simulated, new: Simulated, classes: int) -> list[Table]:
+def with_pandas(train: Simulated, new: Simulated, classes: int) -> list[FeatureTable]:
     offsets, scores = new.observed.offsets, new.observed.scores[NETWORKS[0]]
     photos = pd.DataFrame(
         {
@@ -108,20 +109,20 @@ def with_pandas(train: Simulated, new: Simulated, classes: int) -> list[Table]:
                 wide.add_prefix(f"raw_{source}_{kind}"), left_on="item", right_index=True
             )
     table = table.drop(columns=KEY)
-    return [Table(dict.fromkeys(table, 0), table.to_numpy(np.float32))]
+    return [FeatureTable(dict.fromkeys(table, 0), table.to_numpy(np.float32))]
 
 
-def both_ways(items: int) -> list[Callable[[], list[Table]]]:
+def both_ways(items: int) -> list[Callable[[], list[FeatureTable]]]:
     """Four fifths of the items are counted, and one fifth gets features, as in one fold."""
     sizes, is_new = class_sizes(None), np.arange(items) % 5 == 0
     data = simulate(items, sizes, run_length=1_000)
     scores = {NETWORKS[0]: data.observed.scores[NETWORKS[0]]}
-    data = replace(data, observed=replace(data.observed, scores=scores, id_numbers=None))
+    data = replace(data, observed=replace(data.observed, scores=scores))
     parts = [data.take(np.flatnonzero(mask)) for mask in (~is_new, is_new)]
     return [partial(build, *parts, len(sizes)) for build in (with_taxostack, with_pandas)]
 
 
-def require_same_values(ours: list[Table], theirs: Table) -> None:
+def require_same_values(ours: list[FeatureTable], theirs: FeatureTable) -> None:
     assert sorted(ours[0].names) == sorted(theirs.names)
     for place, name in enumerate(ours[0].names):
         values = np.concatenate([table.values[:, place] for table in ours])

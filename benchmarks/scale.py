@@ -17,16 +17,17 @@ import typer
 
 from benchmarks.measure import timed
 from benchmarks.simulation import Simulated, record_level1, shape_of, simulate
-from pipelines.evidence import member_answers, with_familiarity
-from pipelines.held_out import read_labelled, write_labelled
-from pipelines.prediction.predictor import Predictor
-from pipelines.prediction.rows import Decided, prediction_rows
-from pipelines.state import Level1
-from taxostack_core import ragged
+from pipelines.fitting.state import Level1
+from pipelines.model.evidence import member_answers, with_familiarity
+from pipelines.model.predictor import Predictor
+from pipelines.model.rows import Decided, prediction_rows
 from taxostack_core.config import load_config
-from taxostack_core.output import write_table
-from taxostack_core.run_store import claim_run
-from taxostack_core.workers import in_child, keep_freed_memory
+from taxostack_core.numeric import ragged
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.processes import in_child
+from taxostack_core.store.files import flatten, write_arrays
+from taxostack_core.store.output import write_table
+from taxostack_core.store.run_store import claim_run
 
 FULL_SIZE, FULL_TEST_SIZE, CLASSES = 7_069_896, 1_768_182, 5_270
 ITEMS_AT_ONCE = 20_000
@@ -57,7 +58,7 @@ def prepare(run: Path, items: int, counts: Path | None, config: Path | None) -> 
         # Units left by an earlier run would make this one look quick.
         shutil.rmtree(claimed.units, ignore_errors=True)
         record_level1(claimed, train, len(sizes), settings)
-    write_labelled(run / "test", test.observed, test.labels)
+    write_arrays(run / "test", flatten(test))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return shape | {"peak_gib": peak}
 
@@ -72,16 +73,17 @@ def sample_for_learners(run: Path, stack_items: int) -> None:
 def predict(run: Path) -> None:
     """The predictor's own steps, from the point where the networks have spoken."""
     keep_freed_memory()
-    model, (observed, labels) = Predictor(run), read_labelled(run / "test")
+    model, test = Predictor(run), Simulated.load(run / "test")
+    observed, labels = test.observed, test.labels
     totals = Counter()
 
     def frames() -> Iterator[pd.DataFrame]:
         for items in ragged.chunks(len(labels), ITEMS_AT_ONCE):
             part = observed.take(items)
-            recall, policy = model.memory.recall(part), model.card.policy
-            layers = member_answers(part) | model.stack.layers(part, recall)
+            lookup, policy = model.index.look_up(part), model.card.policy
+            layers = member_answers(part) | model.stack.layers(part, lookup)
             layers["final"] = policy.decide(
-                {policy.layer: with_familiarity(layers[policy.layer], recall)}, False
+                {policy.layer: with_familiarity(layers[policy.layer], lookup)}, False
             )
             totals.update({name: (top.best == labels[items]).sum() for name, top in layers.items()})
             totals["confidence"] += float(layers["final"].scores[:, 0].sum())

@@ -1,23 +1,31 @@
 """Simulated level-1 output, hashes and IDs, shaped like Cdiscount's. No photo is involved."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from features.index import EvidenceChoice
 from features.observed import Observed
-from pipelines.card import Members
-from pipelines.items import Items
-from pipelines.state import Level1, Plan, relative, write_scores
-from taxostack_core import ragged
-from taxostack_core.catalog import Catalog
+from pipelines.fitting.members import fit_members
+from pipelines.fitting.state import Level1
+from pipelines.members.plan import Plan
+from pipelines.members.training_set import TrainingSet
 from taxostack_core.config import Config
-from taxostack_core.folds import Folds, assign_folds
-from taxostack_core.photos import PhotoFiles
-from taxostack_core.run_store import Run
-from taxostack_core.scan import Pixels, Scan
-from taxostack_core.taxonomy import Taxonomy
-from taxostack_core.topk import TOP, TopK, pair_keys, softmax, split_keys
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.folds import Folds, assign_folds
+from taxostack_core.data.items import Items
+from taxostack_core.data.scan import Pixels, Scan
+from taxostack_core.data.taxonomy import Taxonomy
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.pairs import pair_keys, split_keys
+from taxostack_core.numeric.probability import softmax
+from taxostack_core.numeric.topk import TOP, TopK
+from taxostack_core.photos.sources import LocalFile, Photos
+from taxostack_core.runtime.clock import Deadline
+from taxostack_core.store.files import nest, read_arrays
+from taxostack_core.store.run_store import Run
 
 PHOTO_COUNT_SHARES = (0.618, 0.16, 0.077, 0.145)
 REPEAT_SHARE, CONFLICT_SHARE = 0.37, 0.015
@@ -39,6 +47,16 @@ class Simulated:
 
     def take(self, items: np.ndarray) -> "Simulated":
         return Simulated(self.observed.take(items), self.labels[items])
+
+    @staticmethod
+    def load(path: Path) -> "Simulated":
+        """From `write_arrays(path, flatten(simulated))`."""
+        arrays = nest(read_arrays(path))
+        observed, labels = arrays["observed"], arrays["labels"]
+        observed["scores"] = {name: TopK(**top) for name, top in observed["scores"].items()}
+        return Simulated(
+            Observed(**observed, columns=pd.DataFrame(index=range(len(labels)))), labels
+        )
 
 
 def simulate(
@@ -76,7 +94,10 @@ def simulate(
             scores[name][rows] = top
     hashes = random.integers(-(2**63), 2**63 - 1, len(distinct))[photo]
     scores = {name: top[photo] for name, top in scores.items()}
-    return Simulated(Observed(offsets, hashes, photo, {}, scores, np.arange(items)), labels)
+    columns = pd.DataFrame(index=range(items))
+    return Simulated(
+        Observed(offsets, hashes, photo, np.arange(items), columns, {}, scores), labels
+    )
 
 
 def _originals(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -129,14 +150,22 @@ def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -
     """Stores the simulation as a finished level 1."""
     observed, count = data.observed, len(data.labels)
     nowhere = np.zeros(len(observed.hashes), np.int8)
-    photos = PhotoFiles(np.array(["simulated"], object), nowhere, nowhere, nowhere)
+    photos = Photos.of([LocalFile("simulated")], nowhere)
     numbers = np.arange(count)
     ids = (
         pd.Index(observed.id_numbers).astype("int64[pyarrow]").astype("string[pyarrow]").astype(str)
     )
     taxonomy = Taxonomy.of(str(FIRST_CLASS_ID + code) for code in range(class_count))
     catalog = Catalog(
-        "simulated", ids, observed.offsets, photos, data.labels, taxonomy, numbers, numbers
+        "simulated",
+        ids,
+        observed.offsets,
+        photos,
+        data.labels,
+        taxonomy,
+        numbers,
+        numbers,
+        observed.columns,
     )
     pixels = Pixels(photos, 16, run.path, nowhere, "simulated")
     scan = Scan(
@@ -151,22 +180,18 @@ def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -
     items = Items(
         scan, Folds(assign_folds(data.labels, numbers, config.folds.count, 0)[None], numbers)
     )
-    files = {}
-    for name, top in observed.scores.items():
-        unit = run.unit("outside", top.classes, top.scores)
-        files[name] = [
-            relative(
-                run,
-                unit.ensure(lambda aside, top=top: write_scores(aside / "scores", top)) / "scores",
-            )
-        ]
     plan = Plan(stack_items=min(count, config.stack.max_items))
+    members, notes = fit_members(
+        TrainingSet(run, config, plan, items, {}, observed.scores), Deadline()
+    )
     state = Level1(
         config=config,
         plan=plan,
+        evidence=EvidenceChoice.of(config.evidence),
         items=items.store(run),
-        members=Members(side=16, outside=list(files)),
-        scores=files,
+        trunks={},
+        members=members,
+        notes=notes,
     )
     run.record("level1", state)
     return state

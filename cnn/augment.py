@@ -9,12 +9,15 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Step:
+    """The largest change of each sort at one strength."""
+
     zoom: float
     turn: float
     colour: float
     erase: float
 
 
+# The published schedule names no strengths, so these are by judgement.
 STEPS = (
     Step(zoom=0.1, turn=0, colour=0, erase=0),
     Step(zoom=0.25, turn=0.1, colour=0.15, erase=0),

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import timm
@@ -69,6 +70,8 @@ def _create(spec: Backbone) -> Any:
 
 
 class Preprocess(nn.Module):
+    """From bytes to the size and range that a backbone was trained on."""
+
     scale: Tensor
     shift: Tensor
 
@@ -127,8 +130,19 @@ class Body(nn.Module):
         photos = self.preprocess(pixels)
         if not self.split:
             return photos
-        tokens = self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(photos)))
-        return self.net.blocks[: self.split](tokens)
+        _, ((prefix, patches),) = self.tokens(photos, [self.split - 1], stop_early=True)
+        return torch.cat([prefix, patches], dim=1)
+
+    def tokens(
+        self, photos: Tensor, blocks: Iterable[int], **options: bool
+    ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """A plain ViT's last tokens, and its prefix and patch tokens after each of `blocks`."""
+        last, outputs = self.net.forward_intermediates(
+            photos, list(blocks), return_prefix_tokens=True, output_fmt="NLC", **options
+        )
+        if not self.net.num_prefix_tokens:
+            return last, [(patches[:, :0], patches) for patches in outputs]
+        return last, [(prefix, patches) for patches, prefix in outputs]
 
     def late(self, hidden: Tensor) -> Tensor:
         if self.split:

@@ -6,7 +6,7 @@ import torch
 
 from taxostack_core.config import Device
 from taxostack_core.errors import UserError
-from taxostack_core.workers import cores
+from taxostack_core.runtime.threads import cores
 
 TorchDevice = torch.device
 

@@ -7,11 +7,11 @@ import torch
 
 from cnn.backbone import Body
 from cnn.inference import TorchEncoder
-from taxostack_core import ragged
 from taxostack_core.config import Backbone
-from taxostack_core.progress import progress
-from taxostack_core.row_sources import RowsOnDisk, RowSource
-from taxostack_core.run_store import Run
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.row_sources import RowsOnDisk, RowSource
+from taxostack_core.runtime.progress import progress
+from taxostack_core.store.run_store import Run
 
 ROWS_AT_ONCE = 64
 
@@ -43,5 +43,5 @@ def cached_inputs(
 
     # Random weights differ from one seed to the next.
     weights = spec if spec.pretrained else (spec, one)
-    folder = run.unit("tokens", weights, body.split, pixels.key).ensure(build)
+    folder = run.unit("tokens", weights, body.split, pixels.key, version=1).ensure(build)
     return RowsOnDisk(folder / "tokens", (len(pixels), *one.shape[1:]))

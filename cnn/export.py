@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from cnn.networks import weights_of
-from taxostack_core.graph import Graph
-from taxostack_core.model_folder import Parts
-from taxostack_core.onnx_runner import BATCH_AXIS, INPUT, OPSET, OUTPUT
+from taxostack_core.numeric.onnx_runner import BATCH_AXIS, INPUT, OPSET, OUTPUT
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.model_folder import Parts
 
 LARGEST_ONNX_BYTES = 2 * 10**9
 

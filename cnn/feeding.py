@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from taxostack_core import ragged
-from taxostack_core.row_sources import RowSource
-from taxostack_core.workers import cores, in_order
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.row_sources import RowSource
+from taxostack_core.runtime.threads import cores, in_order
 
-SHARE_OF_GPU_MEMORY = 0.25
+SHARE_OF_GPU_MEMORY = 0.25  # By judgement; never tried on a GPU.
 
 
 class Feed:

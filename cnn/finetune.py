@@ -15,17 +15,18 @@ from cnn.devices import pick_device
 from cnn.feeding import Feed
 from cnn.gradients import mixed_precision
 from cnn.inference import batch_size
-from cnn.loop import Lessons, LoopSettings, Task, Trainer
+from cnn.loop import LoopSettings, Samples, Task, Trainer
 from cnn.networks import Ensemble, Headed, weights_of
-from taxostack_core import ragged
-from taxostack_core.clock import Deadline
 from taxostack_core.config import Device, Network, Training
-from taxostack_core.row_sources import RowSource
-from taxostack_core.run_store import Unit
-from taxostack_core.storage import write_arrays, write_json
-from taxostack_core.topk import TopK, fit_temperature, softmax
-from taxostack_core.vectors import Affine
-from taxostack_core.workers import keep_freed_memory
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.probability import fit_temperature, softmax
+from taxostack_core.numeric.row_sources import RowSource
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.numeric.vectors import Affine
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.clock import Deadline
+from taxostack_core.store.files import write_arrays, write_json
+from taxostack_core.store.run_store import Unit
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class TrainingJob:
     training: Training
     class_count: int
     source: RowSource
-    lessons: Lessons
-    validation: Lessons
+    samples: Samples
+    validation: Samples
     scored: np.ndarray
     head: Affine | None
     seed: int
@@ -50,6 +51,8 @@ class TrainingJob:
 
 
 class Classification(Task):
+    """Cross-entropy against a label, or against a few classes with shares."""
+
     def __init__(self, network: Headed, learning_rate: float, smoothing: float) -> None:
         super().__init__()
         self.network, self.learning_rate, self.smoothing = network, learning_rate, smoothing
@@ -96,14 +99,14 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         network.set_head(job.head)
     else:
         # Starting at the class frequencies saves the first steps, of which there may be few.
-        counts = np.bincount(job.lessons.targets[0][:, 0], minlength=job.class_count)
+        counts = np.bincount(job.samples.targets[0][:, 0], minlength=job.class_count)
         network.head.bias.data = torch.tensor(np.log(counts + 0.5), dtype=torch.float32)
     rate = job.training.learning_rate or default_learning_rate(network, job.spec)
     task = Classification(network, rate, job.training.label_smoothing)
     task.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     feed, side = Feed(job.source, device), job.spec.size
     if deadline.is_set:
-        probe = job.lessons.rows[: 2 * batch_size(device, side)]
+        probe = job.samples.rows[: 2 * batch_size(device, side)]
         _logits(task, feed, probe, side)
         started = time.time()
         _logits(task, feed, probe, side)
@@ -113,7 +116,7 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
     settings = LoopSettings(
         job.title,
         # With many examples there are steps enough, and a larger batch runs faster.
-        job.training.batch_size or (96 if len(job.lessons) >= 20_000 else 32),
+        job.training.batch_size or (96 if len(job.samples) >= 20_000 else 32),
         job.training.max_epochs,
         job.seed,
         job.training.patience,
@@ -123,7 +126,7 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         checkpoint,
         job.is_optional,
     )
-    curve = Trainer(task, feed, job.lessons, job.validation, settings).run()
+    curve = Trainer(task, feed, job.samples, job.validation, settings).run()
     if job.validation:
         # Label smoothing leaves a network unsure of itself, and long training too sure.
         logits = _logits(task, feed, job.validation.rows, side)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cnn.backbone import Body
 from cnn.devices import has_bfloat16
-from taxostack_core import ragged
+from taxostack_core.numeric import ragged
 
 
 def batch_size(device: torch.device, side: int) -> int:

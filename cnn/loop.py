@@ -16,15 +16,15 @@ from cnn import ranks
 from cnn.feeding import Feed, to_device
 from cnn.gradients import Gradients, mixed_precision
 from cnn.schedule import StagedSchedule
-from taxostack_core import ragged
-from taxostack_core.clock import Deadline, OutOfTime
-from taxostack_core.progress import progress
-from taxostack_core.storage import write_file
+from taxostack_core.numeric import ragged
+from taxostack_core.runtime.clock import Deadline, OutOfTime
+from taxostack_core.runtime.progress import progress
+from taxostack_core.store.files import write_file
 
 # Long epochs are validated and saved in rounds of at least this many examples.
 SHORTEST_ROUND = 10_000
 ROUNDS_PER_EPOCH = 10
-WARM_UP_STEPS, WARM_UP_SHARE = 20, 0.15
+WARM_UP_STEPS, WARM_UP_SHARE = 20, 0.15  # Whichever ends first. By judgement, as is the next.
 ANNEALED_SHARE = 0.5
 # After the last plateau, the rate falls to zero over this share of the rounds so far.
 COOL_DOWN_SHARE = 0.2
@@ -43,7 +43,7 @@ class Task(nn.Module):
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Samples:
     """Example i is row `rows[i]` of the feed, with `targets[...][i]`."""
 
     rows: np.ndarray
@@ -57,6 +57,8 @@ class Lessons:
 
 @dataclass(frozen=True)
 class LoopSettings:
+    """How long a Trainer runs, and in which batches."""
+
     title: str
     batch_size: int
     max_epochs: int
@@ -77,13 +79,13 @@ class Trainer:
         self,
         task: Task,
         feed: Feed,
-        lessons: Lessons,
-        validation: Lessons | None,
+        training: Samples,
+        validation: Samples | None,
         settings: LoopSettings,
     ) -> None:
-        self.feed, self.lessons, self.validation, self.settings = (
+        self.feed, self.training, self.validation, self.settings = (
             feed,
-            lessons,
+            training,
             validation,
             settings,
         )
@@ -91,10 +93,10 @@ class Trainer:
         self.task = task.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
-        compiled = self.device.type == "cuda" and len(lessons) >= COMPILE_FROM_EXAMPLES
+        compiled = self.device.type == "cuda" and len(training) >= COMPILE_FROM_EXAMPLES
         self.gradients = Gradients(task, self.device, settings.largest_piece, compiled)
         self.schedule = StagedSchedule(settings.patience, settings.first_stage)
-        self.rounds_per_epoch = int(np.clip(len(lessons) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
+        self.rounds_per_epoch = int(np.clip(len(training) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
         self.curve: Curve = []
         self.round, self.steps = 0, 0
         self.best_weights: dict[str, Tensor] = {}
@@ -109,9 +111,9 @@ class Trainer:
         rounds = self.settings.max_epochs * self.rounds_per_epoch
         least_steps = min(WARM_UP_STEPS, len(self._batches()))
         with progress(
-            self.settings.title, rounds * len(self.lessons) // self.rounds_per_epoch, allowed
+            self.settings.title, rounds * len(self.training) // self.rounds_per_epoch, allowed
         ) as advance:
-            advance(self.round * len(self.lessons) // self.rounds_per_epoch)
+            advance(self.round * len(self.training) // self.rounds_per_epoch)
 
             def spent() -> float:
                 if not self.settings.deadline.is_set:
@@ -136,7 +138,7 @@ class Trainer:
     @property
     def batch_size(self) -> int:
         doubled = self.settings.batch_size * 2 ** (self.schedule.stage - self.settings.first_stage)
-        return int(min(max(doubled, 2 * ranks.world_size()), len(self.lessons)))
+        return int(min(max(doubled, 2 * ranks.world_size()), len(self.training)))
 
     def _cooled(self, position: float) -> float:
         """How far the cool-down has come, at a position that is counted in rounds."""
@@ -148,8 +150,10 @@ class Trainer:
     def _batches(self) -> np.ndarray:
         """Batches x examples. A short last batch is left out: one photo would break batch norm."""
         epoch, part = divmod(self.round, self.rounds_per_epoch)
-        random, count = np.random.default_rng([self.settings.seed, epoch]), len(self.lessons)
-        order = random.choice(count, count, self.lessons.chances is not None, self.lessons.chances)
+        random, count = np.random.default_rng([self.settings.seed, epoch]), len(self.training)
+        order = random.choice(
+            count, count, self.training.chances is not None, self.training.chances
+        )
         order = np.array_split(order, self.rounds_per_epoch)[part]
         # Every rank needs two examples, even if they must repeat.
         size = max(min(self.batch_size, len(order)), 2 * ranks.world_size())
@@ -162,7 +166,7 @@ class Trainer:
         self.task.train()
         batches, losses = self._batches(), []
         own = batches[:, ranks.rank() :: ranks.world_size()]
-        for number, batch in enumerate(self._load(self.lessons, iter(own))):
+        for number, batch in enumerate(self._load(self.training, iter(own))):
             position = self.round + number / len(batches)
             done = max(position / rounds, spent())
             if done >= 1:
@@ -178,9 +182,9 @@ class Trainer:
             advance(batches.shape[1])
         return sum(ranks.from_all(float(torch.stack(losses).mean()))) if losses else math.nan
 
-    def _load(self, lessons: Lessons, batches: Iterator[np.ndarray]) -> Iterator[list[Tensor]]:
-        for examples, inputs in self.feed(batches, lambda examples: lessons.rows[examples]):
-            yield [inputs, *(to_device(t[examples], self.device) for t in lessons.targets)]
+    def _load(self, training: Samples, batches: Iterator[np.ndarray]) -> Iterator[list[Tensor]]:
+        for examples, inputs in self.feed(batches, lambda examples: training.rows[examples]):
+            yield [inputs, *(to_device(t[examples], self.device) for t in training.targets)]
 
     def _review(self, training_loss: float) -> None:
         point = {"epoch": self.round / self.rounds_per_epoch, "stage": self.schedule.stage}
@@ -195,7 +199,7 @@ class Trainer:
         self.curve.append({name: value for name, value in point.items() if math.isfinite(value)})
 
     @torch.no_grad()
-    def _validation_loss(self, validation: Lessons) -> float:
+    def _validation_loss(self, validation: Samples) -> float:
         """Ranks take unequal shares rather than pad, and all get the same sum."""
         started = time.time()
         self.task.eval()

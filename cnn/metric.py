@@ -11,19 +11,19 @@ from torch.nn.functional import normalize
 
 from cnn.backbone import Body
 from cnn.feeding import Feed
-from cnn.loop import Lessons, LoopSettings, Task, Trainer
+from cnn.loop import LoopSettings, Samples, Task, Trainer
 from cnn.relational import relational_loss
-from taxostack_core.row_sources import RowsInMemory
-from taxostack_core.vectors import Affine, pca, unit_length
+from taxostack_core.numeric.row_sources import RowsInMemory
+from taxostack_core.numeric.vectors import Affine, pca, unit_length
 
-TEACHER_WIDTH, STUDENT_WIDTH = 256, 64
+TEACHER_WIDTH, STUDENT_WIDTH = 256, 64  # As published, as are the scale, margin and rate.
 SCALE, MARGIN_RADIANS = 30, 0.5
-DROPOUT = 0.2
+DROPOUT = 0.2  # By judgement.
 HEAD_LEARNING_RATE = 5e-3
 # Adam moves each weight by about the learning rate a step. Batch norm ignores the weights'
 # scale, so large starting weights keep the early steps from erasing what the backbone knew.
 STARTING_SCALE = 10
-MOST_HEAD_STEPS = 600
+MOST_HEAD_STEPS = 600  # A few seconds on two cores.
 
 
 def _linear(start: Affine) -> nn.Linear:
@@ -131,14 +131,14 @@ def _fit_on_vectors(
     seed: int,
     title: str,
 ) -> None:
-    lessons = Lessons(
+    training = Samples(
         np.resize(np.arange(len(vectors)), max(len(vectors), 2)),
         tuple(np.resize(t, max(len(t), 2)) for t in targets),
     )
     batch = 64 if isinstance(task, Distillation) else int(np.clip(len(vectors) // 100, 64, 1024))
-    epochs = int(np.clip(MOST_HEAD_STEPS * batch // len(lessons), 1, 15))
+    epochs = int(np.clip(MOST_HEAD_STEPS * batch // len(training), 1, 15))
     feed = Feed(RowsInMemory(vectors.astype(np.float32)), device)
-    Trainer(task, feed, lessons, None, LoopSettings(title, batch, epochs, seed)).run()
+    Trainer(task, feed, training, None, LoopSettings(title, batch, epochs, seed)).run()
 
 
 def fit_arcface_projection(

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from cnn.backbone import Body
 from taxostack_core.config import Backbone
-from taxostack_core.graph import Graph
-from taxostack_core.vectors import Affine
+from taxostack_core.numeric.vectors import Affine
+from taxostack_core.store.graph import Graph
 
-DEPTHS = 4
+DEPTHS = 4  # One for each stage of a ResNet or ConvNeXt.
 
 
 class Trunk(nn.Module):
@@ -36,16 +36,14 @@ class Trunk(nn.Module):
         return torch.cat(parts, dim=1)
 
     def _of_tokens(self, photos: Tensor) -> list[Tensor]:
-        net = self.body.net
-        tokens = net.norm_pre(net._pos_embed(net.patch_embed(photos)))
+        net, count = self.body.net, len(self.body.net.blocks)
+        blocks = range(count - 1, -1, -max(count // DEPTHS, 1))[::-1]
+        last, outputs = self.body.tokens(photos, blocks, norm=True)
         parts: list[Tensor] = []
-        for left, block in zip(reversed(range(len(net.blocks))), net.blocks, strict=True):
-            tokens = block(tokens)
-            if left % max(len(net.blocks) // DEPTHS, 1) == 0:
-                normed = net.norm(tokens)
-                summary = normed[:, 0] if left else net.forward_head(normed, pre_logits=True)
-                patches = normed[:, net.num_prefix_tokens :]
-                parts = [summary.float(), *_mean_and_spread(patches, (1,)), *parts]
+        for prefix, patches in reversed(outputs):
+            first = (prefix if net.num_prefix_tokens else patches)[:, 0]
+            summary = first if parts else net.forward_head(last, pre_logits=True)
+            parts += [summary.float(), *_mean_and_spread(patches, (1,))]
         return parts
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from taxostack_core.graph import Graph
-from taxostack_core.model_folder import Parts
-from taxostack_core.onnx_runner import INPUT, OnnxEncoder
-from taxostack_core.row_sources import ByRow
-from taxostack_core.vectors import standardiser, unit_length
+from taxostack_core.numeric.onnx_runner import INPUT, OnnxEncoder
+from taxostack_core.numeric.row_sources import ByRow
+from taxostack_core.numeric.vectors import standardiser, unit_length
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.model_folder import Parts
 
-CALIBRATION_PHOTOS = 24
+CALIBRATION_PHOTOS = 24  # A second's work. As many again check the result.
 CHECKED_PHOTOS = 2 * CALIBRATION_PHOTOS
 # The mean cosine between a graph's standardised outputs and its int8 version's. On Grocery,
 # heads on ConvNeXt-T (0.99) and DINOv2-S (0.94) lose under 0.1 points, and on ResNet-50 (0.85) 0.4.

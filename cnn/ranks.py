@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from taxostack_core.clock import OutOfTime
+from taxostack_core.runtime.clock import OutOfTime
 
 Value = TypeVar("Value")
 
@@ -53,7 +53,10 @@ def from_all(value: Value) -> list[Value]:
 
 
 def add_up(tensors: list[Tensor]) -> None:
-    """In place. One sum after accumulation lets each rank split its batch as its memory needs."""
+    """In place. One sum after accumulation lets each rank split its batch as its memory needs.
+
+    DistributedDataParallel cannot go on once a rank has run out of memory in a backward pass.
+    """
     if world_size() > 1:
         from accelerate.utils import reduce
 

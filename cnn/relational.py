@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-ANGLE_WEIGHT = 2
+ANGLE_WEIGHT = 2  # The paper's, for metric learning.
 # Below this squared distance two photos are duplicates, and have no direction between them.
 SAME_POINT = 1e-10
 
@@ -16,7 +16,7 @@ def _differences(points: Tensor) -> tuple[Tensor, Tensor]:
     apart = squares > SAME_POINT
     # The root of 0 has no gradient, so it is never taken.
     distances = torch.where(apart, squares, 1).sqrt()
-    return distances * apart, differences * (apart / distances)[:, :, None]
+    return distances.where(apart, 0), differences * (1 / distances).where(apart, 0)[:, :, None]
 
 
 def distance_loss(student: Tensor, teacher: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def angle_loss(student: Tensor, teacher: Tensor) -> Tensor:
     differs = ~torch.eye(len(student), dtype=torch.bool, device=student.device)
     distinct = differs[:, :, None] & differs[:, None, :] & differs[None, :, :]
     losses = smooth_l1_loss(cosines(student), cosines(teacher), reduction="none")
-    return (losses * distinct).sum() / distinct.sum().clamp(min=1)
+    return losses.where(distinct, 0).sum() / distinct.sum().clamp(min=1)
 
 
 def relational_loss(student: Tensor, teacher: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ LEAST_GAIN = 0.003
 
 @dataclass
 class StagedSchedule:
+    """Follows the validation loss. `stage` is the strength of augmentation."""
+
     patience: int
     stage: int = 0
     best: float = math.inf

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from taxostack_core import ragged
+from taxostack_core.numeric import ragged
 
-ROWS_IN_CACHE = 6_000
+ROWS_IN_CACHE = 6_000  # About 3 MB of table.
 
 
 class Column(NamedTuple):
@@ -22,7 +22,7 @@ class Column(NamedTuple):
     monotone: int
 
 
-Columns = dict[str, Column]
+FeatureColumns = dict[str, Column]
 
 
 def increasing(values: np.ndarray) -> Column:
@@ -41,38 +41,38 @@ def context(values: np.ndarray) -> Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     """`values` is rows x columns, in float32. `monotone` names the columns, in order."""
 
     monotone: dict[str, int]
     values: np.ndarray
 
     @staticmethod
-    def of(columns: Columns, rows: slice = slice(None)) -> "Table":
+    def of(columns: FeatureColumns, rows: slice = slice(None)) -> "FeatureTable":
         values = np.array([column.values[rows] for column in columns.values()], np.float32)
-        return Table({name: column.monotone for name, column in columns.items()}, values.T)
+        return FeatureTable({name: column.monotone for name, column in columns.items()}, values.T)
 
     @property
     def names(self) -> list[str]:
         return list(self.monotone)
 
-    def __getitem__(self, rows: slice) -> "Table":
-        return Table(self.monotone, self.values[rows])
+    def __getitem__(self, rows: slice) -> "FeatureTable":
+        return FeatureTable(self.monotone, self.values[rows])
 
-    def beside(self, other: "Table") -> "Table":
-        return Table(self.monotone | other.monotone, np.hstack([self.values, other.values]))
+    def beside(self, other: "FeatureTable") -> "FeatureTable":
+        return FeatureTable(self.monotone | other.monotone, np.hstack([self.values, other.values]))
 
-    def spread_after(self, columns: Columns, rows: np.ndarray) -> "Table":
-        """`columns`, then these rows of this table, at about the speed of copying memory."""
-        before, monotone = len(columns), Table.of(columns, slice(0)).monotone | self.monotone
+    def spread_after(self, columns: FeatureColumns, rows: np.ndarray) -> "FeatureTable":
+        """`columns`, then these rows of this table, at about the speed of copying index."""
+        before, monotone = len(columns), FeatureTable.of(columns, slice(0)).monotone | self.monotone
         padded = np.empty((len(self.values), len(monotone)), np.float32)
         padded[:, before:] = self.values
         values = np.empty((len(rows), len(monotone)), np.float32)
         for block in ragged.slices(len(rows), ROWS_IN_CACHE):
             # Unless it may clip, `take` goes through a buffer.
             padded.take(rows[block], axis=0, out=values[block], mode="clip")
-            values[block, :before] = Table.of(columns, block).values
-        return Table(monotone, values)
+            values[block, :before] = FeatureTable.of(columns, block).values
+        return FeatureTable(monotone, values)
 
     def select(self, names: Sequence[str]) -> np.ndarray:
         if names == self.names:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from taxostack_core import ragged
-from taxostack_core.catalog import NO_LABEL
+from taxostack_core.data.catalog import NO_LABEL
+from taxostack_core.numeric import ragged
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from taxostack_core import ragged
-from taxostack_core.topk import TOP, TopK, pair_keys
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.pairs import pair_keys
+from taxostack_core.numeric.topk import TOP, TopK
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from features.columns import Columns, decreasing, increasing
-from taxostack_core import ragged
-from taxostack_core.candidates import Candidates
-from taxostack_core.topk import TOP, TopK
+from features.columns import FeatureColumns, decreasing, increasing
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.candidates import Candidates
+from taxostack_core.numeric.topk import TOP, TopK
 
 # The first photos get columns of their own. Totals, means and extremes cover all photos.
 SLOTS = 4
@@ -38,7 +38,7 @@ class Matches:
         np.maximum.at(result, self.row, self._listed(self.scores.scores))
         return result[:-1]
 
-    def by_slot(self, name: str) -> Columns:
+    def by_slot(self, name: str) -> FeatureColumns:
         """The candidate's rank (TOP if absent) and score in each of the first photos."""
         ranks = np.full((SLOTS + 1, self.count + 1), TOP, np.float32)
         scores = np.zeros_like(ranks)

@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from features.hashes import HashTable
-from taxostack_core import ragged
-from taxostack_core.topk import TopK, pair_keys, softmax, split_keys
-from taxostack_core.vectors import nearest
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.pairs import pair_keys, split_keys
+from taxostack_core.numeric.probability import softmax
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.numeric.vectors import nearest
 
-NEIGHBOURS = 10
-VOTE_TEMPERATURE = 0.07
+NEIGHBOURS = 10  # By judgement.
+VOTE_TEMPERATURE = 0.07  # The usual one for a vote by cosines.
 # A fixed cap keeps the search linear in the number of items, and the model small.
 BANK_SIZE = 20_000
 

@@ -1,27 +1,37 @@
 """What is known of some items without their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
-from taxostack_core import ragged
-from taxostack_core.topk import TopK
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TopK
 
 
 @dataclass(frozen=True)
 class Observed:
-    """`hashes`, `photo` and each member's `scores` have a row a photo.
+    """Items as the stack meets them. `hashes`, `photo` and members' `scores` have a row a photo.
 
-    `vectors` holds, for each similarity space, a row for each number in `photo`.
+    `vectors` holds, for each similarity space, a row for each number in `photo`. `id_numbers`
+    (-1 where there is none) and the catalogue's other `columns` have a row an item.
     """
 
     offsets: np.ndarray
     hashes: np.ndarray
     photo: np.ndarray
-    vectors: dict[str, np.ndarray]
-    scores: dict[str, TopK]
-    id_numbers: np.ndarray | None = None
+    id_numbers: np.ndarray
+    columns: pd.DataFrame
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    scores: dict[str, TopK] = field(default_factory=dict)
+
+    @staticmethod
+    def of(catalog: Catalog, hashes: np.ndarray, photo: np.ndarray) -> "Observed":
+        return Observed(
+            catalog.offsets, hashes, photo, catalog.id_numbers(strict=False), catalog.columns
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -30,19 +40,19 @@ class Observed:
     def concatenate(parts: Sequence["Observed"]) -> "Observed":
         first = parts[0]
         starts = ragged.offsets_of([part.photo.max() + 1 for part in parts])
-        numbers = [part.id_numbers for part in parts if part.id_numbers is not None]
         return Observed(
             ragged.offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
             np.concatenate([part.hashes for part in parts]),
             np.concatenate(
                 [part.photo + start for part, start in zip(parts, starts, strict=False)]
             ),
+            np.concatenate([part.id_numbers for part in parts]),
+            pd.concat([part.columns for part in parts]),
             {space: np.vstack([part.vectors[space] for part in parts]) for space in first.vectors},
             {
                 name: TopK.concatenate([part.scores[name] for part in parts])
                 for name in first.scores
             },
-            np.concatenate(numbers) if numbers else None,
         )
 
     def take(self, items: np.ndarray) -> "Observed":
@@ -53,5 +63,6 @@ class Observed:
             hashes=self.hashes[rows],
             photo=self.photo[rows],
             scores={name: scores[rows] for name, scores in self.scores.items()},
-            id_numbers=None if self.id_numbers is None else self.id_numbers[items],
+            id_numbers=self.id_numbers[items],
+            columns=self.columns.take(items),
         )

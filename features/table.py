@@ -1,6 +1,6 @@
 """One row for each (item, candidate class).
 
-No column belongs to a particular member. The table describes one `source` of photo scores,
+No column belongs to a particular member. The table describes one set of photo scores,
 so stackers that were fitted on one network can judge another.
 """
 
@@ -8,26 +8,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from features.columns import Columns, Table, context, decreasing, increasing
+from features.columns import FeatureColumns, FeatureTable, context, decreasing, increasing
+from features.index import LabelIndex
 from features.matches import SLOTS, Matches
-from features.memory import Memory
-from features.observed import Observed
-from features.recall import Recall
-from taxostack_core import ragged
-from taxostack_core.candidates import Candidates
-from taxostack_core.topk import TOP, TopK
-
-NEIGHBOURS_PROPOSED = 3
+from features.sources.frequency import rounded_frequency
+from features.sources.protocol import Query
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.candidates import Candidates
+from taxostack_core.numeric.topk import TOP, TopK
 
 
-def propose(members: Sequence[TopK], recall: Recall, memory: Memory) -> Candidates:
-    proposals = [scores.classes for scores in (*members, recall.hashes)]
-    if memory.settings.neighbours:
-        proposals += [near.classes[:, :NEIGHBOURS_PROPOSED] for near in recall.neighbours.values()]
-    return Candidates.union(recall.offsets, proposals)
+def propose(members: Sequence[TopK], query: Query, index: LabelIndex) -> Candidates:
+    proposals = [scores.classes for scores in members]
+    if (is_silent := np.all([scores.best < 0 for scores in members], axis=0)).any():
+        # Every item needs a row.
+        proposals.append(np.where(is_silent, index.class_counts.argmax(), -1)[:, None])
+    for source in index.sources.values():
+        proposals += source.proposals(query)
+    return Candidates.union(query.lookup.offsets, proposals)
 
 
-def raw_table(offsets: np.ndarray, sources: dict[str, TopK], frequency: np.ndarray) -> Table:
+def level2_table(
+    candidates: Candidates, scores: TopK, members: Sequence[TopK], query: Query, index: LabelIndex
+) -> FeatureTable:
+    """The first column is the probability that `scores` gives the candidate."""
+    offsets, raw = query.lookup.offsets, {"net": scores}
+    columns = _member_columns(candidates, offsets, scores, members)
+    for source in index.sources.values():
+        raw |= source.raw_scores(query)
+    codes = rounded_frequency(index.class_counts)
+    of_items = raw_table(offsets, raw, codes if query.settings.frequency else np.zeros_like(codes))
+    return of_items.spread_after(columns | index.columns(2, candidates, query), candidates.owner)
+
+
+def level3_table(
+    level2: FeatureTable, scores: dict[str, np.ndarray], priors: FeatureColumns, offsets: np.ndarray
+) -> FeatureTable:
+    """`scores` are what level 2's learners made of its table."""
+    return FeatureTable.of(_level2_summary(scores, offsets) | priors).beside(level2)
+
+
+def raw_table(offsets: np.ndarray, sources: dict[str, TopK], frequency: np.ndarray) -> FeatureTable:
     """For each item, 40 values a source: its first photos' classes, by frequency, and scores."""
     photo = offsets[:-1, None] + np.arange(SLOTS)
     # A slot without a photo reads a spare, empty row.
@@ -43,43 +64,10 @@ def raw_table(offsets: np.ndarray, sources: dict[str, TopK], frequency: np.ndarr
         for kind in ("class", "value")
         for place in range(SLOTS * TOP)
     ]
-    return Table(dict.fromkeys(names, 0), values.reshape(len(photo), -1))
+    return FeatureTable(dict.fromkeys(names, 0), values.reshape(len(photo), -1))
 
 
-def level2_table(
-    candidates: Candidates, source: TopK, members: Sequence[TopK], recall: Recall, memory: Memory
-) -> Table:
-    """The first column is the source's own probability for the candidate."""
-    columns = _source_columns(candidates, recall.offsets, source, members)
-    raw = {"net": source}
-    if memory.settings.hashes:
-        columns |= _hash_columns(candidates, recall)
-        raw["hash"] = recall.hashes
-    if memory.settings.neighbours:
-        columns |= _neighbour_columns(candidates, recall)
-    of_items = raw_table(recall.offsets, raw, memory.frequency * memory.settings.frequency)
-    return of_items.spread_after(columns, candidates.owner)
-
-
-def prior_columns(candidates: Candidates, observed: Observed, memory: Memory) -> Columns:
-    """Level 3's further inputs."""
-    columns = {}
-    if memory.settings.frequency:
-        columns["frequency"] = increasing(memory.frequency[candidates.classes])
-    if observed.id_numbers is not None:
-        share = memory.id_prior.share(
-            observed.id_numbers, candidates.owner, candidates.classes, memory.settings.id_window
-        )
-        overall = memory.class_counts[candidates.classes] / max(memory.class_counts.sum(), 1)
-        share = np.where(observed.id_numbers[candidates.owner] < 0, overall, share)
-        columns["id_share"] = increasing(share)
-        columns["lift_of_id_share"] = increasing((share + 1e-5) / (overall + 1e-5))
-        most = ragged.spread(np.maximum, share, candidates.offsets)
-        columns["relative_id_share"] = increasing(share / np.maximum(most, 1e-9))
-    return columns
-
-
-def level2_summary(scores: dict[str, np.ndarray], offsets: np.ndarray) -> Columns:
+def _level2_summary(scores: dict[str, np.ndarray], offsets: np.ndarray) -> FeatureColumns:
     """Level 2's predictions and their statistics over each item's candidates, mean first."""
     stacked = np.stack(list(scores.values()))
     mean = stacked.mean(axis=0)
@@ -98,17 +86,20 @@ def level2_summary(scores: dict[str, np.ndarray], offsets: np.ndarray) -> Column
     } | {f"level2_{name}": increasing(values) for name, values in scores.items()}
 
 
-def _source_columns(
+def _member_columns(
     candidates: Candidates, offsets: np.ndarray, source: TopK, members: Sequence[TopK]
-) -> Columns:
+) -> FeatureColumns:
     matches = Matches(candidates, offsets, source)
     mean = matches.mean(source.scores)
     best = ragged.spread(np.maximum, mean, candidates.offsets)
     # The geometric mean, up to a constant; the floor stands in for classes outside the top five.
     log_mean = matches.mean(np.log1p(source.scores / 1e-3))
-    opinions = [
-        mean if m is source else Matches(candidates, offsets, m).mean(m.scores) for m in members
-    ]
+    opinions = np.array(
+        [mean if m is source else Matches(candidates, offsets, m).mean(m.scores) for m in members]
+    )
+    # A member with nothing to say about an item does not disagree.
+    speaks = np.array([np.maximum.reduceat(m.best, offsets[:-1]) >= 0 for m in members])
+    opinions = np.where(speaks[:, candidates.owner], opinions, mean)
     best_log_mean = ragged.spread(np.maximum, log_mean, candidates.offsets)
     return {
         "mean": increasing(mean),
@@ -125,32 +116,3 @@ def _source_columns(
         "members_most": increasing(np.max(opinions, axis=0)),
         "members_mean": increasing(np.mean(opinions, axis=0)),
     } | matches.by_slot("net")
-
-
-def _hash_columns(candidates: Candidates, recall: Recall) -> Columns:
-    counts = recall.hashes.scores
-    matches = Matches(candidates, recall.offsets, recall.hashes)
-    total, shares = (
-        matches.total(counts),
-        counts / np.maximum(np.einsum("ij->i", counts), 1)[:, None],
-    )
-    return {
-        "hash_total": increasing(total),
-        "hash_share": increasing(matches.mean(shares)),
-        "hash_photos": increasing(matches.total(counts > 0)),
-        "hash_against": decreasing(ragged.spread(np.add, total, candidates.offsets) - total),
-    } | matches.by_slot("hash")
-
-
-def _neighbour_columns(candidates: Candidates, recall: Recall) -> Columns:
-    columns = {}
-    for space, near in recall.neighbours.items():
-        matches = Matches(candidates, recall.offsets, near)
-        cosine = matches.largest()
-        nearest = ragged.spread(np.maximum, cosine, candidates.offsets)
-        by_rank = np.broadcast_to(1 / np.arange(1, near.scores.shape[1] + 1), near.scores.shape)
-        columns[f"{space}_votes"] = increasing(matches.mean(by_rank))
-        columns[f"{space}_cosine"] = increasing(cosine)
-        columns[f"{space}_nearest"] = context(nearest)
-        columns[f"{space}_relative_cosine"] = increasing(cosine - nearest)
-    return columns

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from features.columns import Table
-from taxostack_core.candidates import Candidates
-from taxostack_core.topk import pair_keys, split_keys
+from features.columns import FeatureTable
+from taxostack_core.numeric.candidates import Candidates
+from taxostack_core.numeric.pairs import pair_keys, split_keys
 
 RATE_COLUMNS = {"class_rate": 1, "pair_rate": 1}
-PRIOR_ROWS = 20
+PRIOR_ROWS = 20  # Imagined rows that pull a rate towards 0, by judgement.
 ANY_LEADER = 2**30
 
 
@@ -41,25 +41,40 @@ class TargetRates:
         # The last key is a stop for the search.
         return TargetRates(np.append(distinct, 2**63 - 1), np.append(rates, 0).astype(np.float32))
 
-    def table(self, keys: np.ndarray) -> Table:
+    def table(self, keys: np.ndarray) -> FeatureTable:
         places = np.searchsorted(self.keys, keys)
-        return Table(RATE_COLUMNS, np.where(self.keys[places] == keys, self.rates[places], 0).T)
+        return FeatureTable(
+            RATE_COLUMNS, np.where(self.keys[places] == keys, self.rates[places], 0).T
+        )
 
 
-def cross_fitted_rates(
-    candidates: Candidates, probabilities: np.ndarray, target: np.ndarray, fold: np.ndarray
-) -> tuple[list[Table], TargetRates]:
-    """Each source's rates, learnt from the first source's other folds, and the rates of all folds.
+@dataclass(frozen=True)
+class OutOfFoldRates:
+    """For training rows: each gets the rates that the folds other than its own gave."""
 
-    `probabilities` is sources x rows.
-    """
-    keys = [rate_keys(candidates, probability) for probability in probabilities]
+    without: dict[int, TargetRates]
+    fold: np.ndarray
 
-    def learn(rows: np.ndarray) -> TargetRates:
-        return TargetRates.learn(keys[0][:, rows], target[rows], probabilities[0, rows])
+    def table(self, keys: np.ndarray) -> FeatureTable:
+        values = np.empty((len(self.fold), len(RATE_COLUMNS)), np.float32)
+        for number, rates in self.without.items():
+            values[self.fold == number] = rates.table(keys[:, self.fold == number]).values
+        return FeatureTable(RATE_COLUMNS, values)
 
-    values = np.empty((*probabilities.shape, len(RATE_COLUMNS)), np.float32)
-    for number in np.unique(fold):
-        rates, rows = learn((fold != number) & (fold >= 0)), fold == number
-        values[:, rows] = [rates.table(of_source[:, rows]).values for of_source in keys]
-    return [Table(RATE_COLUMNS, of_source) for of_source in values], learn(fold >= 0)
+
+def fit_rates(
+    candidates: Candidates, probability: np.ndarray, target: np.ndarray, fold: np.ndarray
+) -> tuple[TargetRates, dict[int, TargetRates]]:
+    """From all folds, and without each. Pseudo-labelled rows, in negative folds, never count."""
+    keys, is_real = rate_keys(candidates, probability), fold >= 0
+
+    def fit(rows: np.ndarray) -> TargetRates:
+        return TargetRates.learn(keys[:, rows], target[rows], probability[rows])
+
+    return fit(is_real), {number: fit(is_real & (fold != number)) for number in np.unique(fold)}
+
+
+def with_rates(
+    table: FeatureTable, candidates: Candidates, rates: TargetRates | OutOfFoldRates
+) -> FeatureTable:
+    return table.beside(rates.table(rate_keys(candidates, table.values[:, 0])))

@@ -1,5 +1,5 @@
-"""One stage a module, and the predictor that runs them all."""
+"""The stages' entry points, and the folders that do their work."""
 
-from taxostack_core.shadowing import check_not_shadowed
+from taxostack_core.runtime.shadowing import check_not_shadowed
 
 check_not_shadowed()

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from taxostack_core.topk import TopK, logit, sigmoid
+from taxostack_core.numeric.probability import logit, sigmoid
+from taxostack_core.numeric.topk import TopK
 
-PENALTY = 2.0
+PENALTY = 2.0  # On standardised inputs, by judgement.
 # The way that each of the first inputs must point, as with the trees' columns: the best two scores,
 # closeness, the nearest neighbour's and all neighbours' agreement, a known hash and its agreement.
 MONOTONE = (1, -1, 0, 1, 1, 0, 1)

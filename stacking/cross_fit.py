@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from stacking.examples import Examples
 from stacking.learners import LEARNERS
-from taxostack_core.folds import NEVER_TRAINED_ON
-from taxostack_core.progress import progress
-from taxostack_core.run_store import Run, Unit
-from taxostack_core.storage import read_arrays, write_arrays, writing_rows
-from taxostack_core.workers import run_units
+from stacking.tree_rows import TreeRows
+from taxostack_core.data.folds import NEVER_TRAINED_ON
+from taxostack_core.runtime.cluster import run_units
+from taxostack_core.runtime.progress import progress
+from taxostack_core.store.files import read_arrays, write_arrays, writing_rows
+from taxostack_core.store.run_store import Run, Unit
 
-FEWEST_OF_EACH_ANSWER = 5
+FEWEST_OF_EACH_ANSWER = 5  # So that a learner's sample of the rows has both.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Fitted:
 def _jobs(run: Run, problem: Problem, learner: str, seed: int) -> list[_Job]:
     inputs = problem.folder.name, LEARNERS[learner].settings, seed
     return [
-        _Job(run.unit(learner, inputs, fold), problem, learner, fold, seed)
+        _Job(run.unit(learner, inputs, fold, version=1), problem, learner, fold, seed)
         for fold in [*problem.folds(), None]
     ]
 
@@ -123,7 +123,7 @@ def _do(job: _Job) -> None:
         tables, rows, learner = job.problem.tables(), job.problem.rows(), LEARNERS[job.learner]
         scored, known = _scored(rows["fold"], job.held_out), _known(rows["fold"], job.held_out)
         model = learner.fit(
-            Examples.of(tables[0], rows["target"], known, rows["monotone"], job.seed)
+            TreeRows.of(tables[0], rows["target"], known, rows["monotone"], job.seed)
         )
         scores = np.zeros((len(tables), 0))
         if scored.any():

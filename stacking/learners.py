@@ -12,23 +12,25 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stacking.examples import Examples
-from taxostack_core.topk import logit, sigmoid
-from taxostack_core.workers import cores
+from stacking.tree_rows import TreeRows
+from taxostack_core.numeric.probability import logit, sigmoid
+from taxostack_core.runtime.threads import cores
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class Learner(Protocol):
+    """Fits trees as bytes, and loads those as a function from rows to probabilities."""
+
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides the fit besides its examples, so that a change refits it."""
+        """All that decides the fit besides its rows, so that a change refits it."""
 
     @property
     def cost(self) -> float:
         """Time to fit, relative to the plain LightGBM."""
 
-    def fit(self, examples: Examples) -> bytes: ...
+    def fit(self, rows: TreeRows) -> bytes: ...
     def load(self, model: bytes) -> Scorer: ...
 
 
@@ -55,37 +57,36 @@ def _boosted(margin: Scorer) -> Scorer:
     return lambda table: sigmoid(_start(table) + margin(table))
 
 
-def _deepened(settings: dict[str, Any], examples: Examples) -> dict[str, Any]:
-    return settings | {"max_depth": settings["max_depth"] + examples.extra_depth}
+def _deepened(settings: dict[str, Any], rows: TreeRows) -> dict[str, Any]:
+    return settings | {"max_depth": settings["max_depth"] + rows.extra_depth}
 
 
 @dataclass(frozen=True)
 class LightGBM:
+    """Boosted trees that grow leaf by leaf."""
+
     settings: dict[str, Any]
     cost: float
 
-    def fit(self, examples: Examples) -> bytes:
+    def fit(self, rows: TreeRows) -> bytes:
         import lightgbm
         import treelite
 
-        settings = _deepened(self.settings, examples)
+        settings = _deepened(self.settings, rows)
         # LightGBM grows leaf by leaf, so depth only sets the number of leaves.
         settings["num_leaves"] = 2 ** settings.pop("max_depth") - 1
         settings |= {
             "objective": "binary",
-            "monotone_constraints": examples.monotone.tolist(),
+            "monotone_constraints": rows.monotone.tolist(),
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
             "num_threads": cores(),
-            "seed": examples.seed,
+            "seed": rows.seed,
             "verbosity": -1,
         }
         data = lightgbm.Dataset(
-            examples.table,
-            examples.target,
-            weight=examples.weight,
-            init_score=_start(examples.table),
+            rows.table, rows.target, weight=rows.weight, init_score=_start(rows.table)
         )
         return treelite.frontend.from_lightgbm(lightgbm.train(settings, data)).serialize_bytes()
 
@@ -95,26 +96,28 @@ class LightGBM:
 
 @dataclass(frozen=True)
 class XGBoost:
+    """Boosted trees that grow level by level."""
+
     settings: dict[str, Any]
     cost: float
 
-    def fit(self, examples: Examples) -> bytes:
+    def fit(self, rows: TreeRows) -> bytes:
         import treelite
         import xgboost
 
-        settings = _deepened(self.settings, examples) | {
+        settings = _deepened(self.settings, rows) | {
             "objective": "binary:logistic",
-            "monotone_constraints": tuple(examples.monotone.tolist()),
+            "monotone_constraints": tuple(rows.monotone.tolist()),
             # Training ignores this beside a base margin, but the saved model would add it.
             "base_score": 0.5,
             "nthread": cores(),
-            "seed": examples.seed,
+            "seed": rows.seed,
         }
         data = xgboost.QuantileDMatrix(
-            examples.table,
-            examples.target,
-            weight=examples.weight,
-            base_margin=_start(examples.table),
+            rows.table,
+            rows.target,
+            weight=rows.weight,
+            base_margin=_start(rows.table),
             max_bin=settings["max_bin"],
         )
         rounds = settings.pop("rounds")
@@ -128,24 +131,26 @@ class XGBoost:
 
 @dataclass(frozen=True)
 class CatBoost:
+    """Boosted trees with one split a level."""
+
     settings: dict[str, Any]
     cost: float
 
-    def fit(self, examples: Examples) -> bytes:
+    def fit(self, rows: TreeRows) -> bytes:
         import catboost
 
-        settings = _deepened(self.settings, examples) | {
+        settings = _deepened(self.settings, rows) | {
             "loss_function": "Logloss",
-            "monotone_constraints": examples.monotone.tolist(),
+            "monotone_constraints": rows.monotone.tolist(),
             # Constraints otherwise turn on shrinkage, which CatBoost refuses beside a baseline.
             "model_shrink_rate": 0,
             "thread_count": cores(),
-            "random_seed": examples.seed,
+            "random_seed": rows.seed,
             "allow_writing_files": False,
             "logging_level": "Silent",
         }
         data = catboost.Pool(
-            examples.table, examples.target, weight=examples.weight, baseline=_start(examples.table)
+            rows.table, rows.target, weight=rows.weight, baseline=_start(rows.table)
         )
         with TemporaryDirectory() as folder:
             catboost.CatBoost(settings).fit(data).save_model(f"{folder}/model")
@@ -160,24 +165,26 @@ class CatBoost:
 
 @dataclass(frozen=True)
 class Forest:
+    """A random forest, or extra trees, on what the layer below gets wrong."""
+
     settings: dict[str, Any]
     cost: float
     random_splits: bool
 
-    def fit(self, examples: Examples) -> bytes:
+    def fit(self, rows: TreeRows) -> bytes:
         import treelite
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-        settings = _deepened(self.settings, examples)
-        settings["max_samples"] = min(len(examples.table) // 2 + 1, settings["max_samples"])
+        settings = _deepened(self.settings, rows)
+        settings["max_samples"] = min(len(rows.table) // 2 + 1, settings["max_samples"])
         forest = (ExtraTreesRegressor if self.random_splits else RandomForestRegressor)(
             **settings,
             bootstrap=True,
-            monotonic_cst=examples.monotone,
+            monotonic_cst=rows.monotone,
             n_jobs=cores(),
-            random_state=examples.seed,
+            random_state=rows.seed,
         )
-        forest.fit(examples.table, examples.target - examples.table[:, 0], examples.weight)
+        forest.fit(rows.table, rows.target - rows.table[:, 0], rows.weight)
         return treelite.sklearn.import_model(forest).serialize_bytes()
 
     def load(self, model: bytes) -> Scorer:

@@ -14,13 +14,13 @@ from stacking.statistics import (
     effective_count,
     wilson_interval,
 )
-from taxostack_core.topk import TopK
+from taxostack_core.numeric.topk import TopK
 
 LAYERS = ("blend", "level2", "level3")
 EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8)
 # The accuracy that early exits may cost on held-out items, in either view.
 CASCADE_LOSS = 0.0025
-FEWEST_GROUPS_FOR_CASCADE = 200
+FEWEST_GROUPS_FOR_CASCADE = 200  # Fewer could not show a loss of that size.
 # Below this confidence an answer is in doubt. No early exit is.
 IN_DOUBT = EXIT_THRESHOLDS[-1]
 
@@ -66,6 +66,8 @@ class Truth:
 
 
 class Policy(BaseModel):
+    """The layer in use, the cascade's early exits, and a calibration for each."""
+
     layer: str
     calibrations: dict[str, list[float]]
     exits: list[str] = []

@@ -6,8 +6,8 @@ import numpy as np
 
 from stacking.policy import Truth
 from stacking.statistics import ONE_SIDED_95, wilson_interval
-from taxostack_core.taxonomy import Taxonomy
-from taxostack_core.topk import TopK
+from taxostack_core.data.taxonomy import Taxonomy
+from taxostack_core.numeric.topk import TopK
 
 NEVER = np.inf
 
@@ -26,7 +26,7 @@ def best_categories(top: TopK, taxonomy: Taxonomy, least: float) -> tuple[np.nda
     category, confidence = np.full(len(top), -1), np.zeros(len(top), np.float32)
     for depth in range(ancestors.shape[2]):
         leader = ancestors[:, 0, depth]
-        gathered = (top.scores * (ancestors[:, :, depth] == leader[:, None])).sum(axis=1)
+        gathered = top.scores.sum(axis=1, where=ancestors[:, :, depth] == leader[:, None])
         enough = (leader >= 0) & (gathered >= least)
         category[enough], confidence[enough] = leader[enough], gathered[enough]
     return category, confidence

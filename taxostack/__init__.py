@@ -1,12 +1,12 @@
 """Sort a photo catalogue into categories."""
 
-from taxostack_core.shadowing import check_not_shadowed
+from taxostack_core.runtime.shadowing import check_not_shadowed
 
 check_not_shadowed()
 
-from pipelines.add import add
 from pipelines.embed.encoder import Embedder
-from pipelines.prediction.predictor import Predictor
+from pipelines.model.add import add
+from pipelines.model.predictor import Predictor
 from taxostack import embed
 from taxostack.api import distil, export, fit, load, pseudo_label
 from taxostack_core.errors import UserError

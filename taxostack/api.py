@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pipelines.prediction.predictor import Predictor
+from pipelines.model.predictor import Predictor
 from taxostack_core.config import ConfigSource, Device, Preset, load_config
 from taxostack_core.readers import Data
+from taxostack_core.store.model_folder import ModelFolder
 
 
 def fit(
@@ -23,7 +24,7 @@ def fit(
 ) -> Predictor:
     """Fit all three levels, or resume. Any setting can be a keyword, such as `columns={...}`."""
     started = time.time()
-    from pipelines.stages import fit_all
+    from pipelines.fitting.stages import fit_all
 
     chosen = load_config(
         config, time_limit=time_limit, preset=preset, backbones=backbones, **settings
@@ -39,7 +40,7 @@ def load(run: str | Path, device: Device = "auto") -> Predictor:
 
 def pseudo_label(run: str | Path, data: Data, **options: Any) -> Predictor:
     """Options: `level`, `confidence`, `rounds`, `scores` and `columns`."""
-    from pipelines.pseudo_label import pseudo_label as retrain
+    from pipelines.fitting.self_training import pseudo_label as retrain
 
     retrain(run, data, **options)
     return load(run)
@@ -54,7 +55,7 @@ def distil(
 ) -> Predictor:
     """Give the model a student, for `predict(..., student=True)`."""
     started = time.time()
-    from pipelines.student import distil as train
+    from pipelines.fitting.student import distil as train
 
     train(run, time_limit, backbone, size, started)
     return load(run)
@@ -62,6 +63,12 @@ def distil(
 
 def export(run: str | Path, out: str | Path, member: str | None = None) -> Path:
     """Write the student, one member or an encoder to OUT/model.onnx."""
-    from pipelines.export import export as write
+    from pipelines.embed.export import export_encoder
+    from pipelines.model.export import export_classifier, export_target
 
-    return write(run, out, member)
+    folder, target = ModelFolder.find(run), export_target(out)
+    if folder.kind() == "embedding":
+        export_encoder(folder.path, target)
+    else:
+        export_classifier(folder.path, target, member)
+    return target

@@ -7,35 +7,32 @@ from typing import Annotated, Any
 import pandas as pd
 from typer import Option
 
-from pipelines.add import add as add_items
-from pipelines.command import (
+from pipelines.command_line.app import new_app, run_app
+from pipelines.command_line.options import (
     AsJson,
     Cluster,
     DataPath,
     DeviceOption,
-    Encoding,
-    IdColumn,
-    ImageColumn,
-    LabelColumn,
     OutFile,
     RunFolder,
     Scores,
     TimeLimit,
-    column_options,
     fit_command,
-    new_app,
-    run_app,
+    with_column_options,
 )
-from pipelines.prediction.predictor import Predictor, Request
-from pipelines.report.table import accuracy_table, summary_table
+from pipelines.model.add import add as add_items
+from pipelines.model.card import summary_table
+from pipelines.model.loaded import Request
+from pipelines.model.predictor import Predictor
+from pipelines.report.summary import accuracy_table
 from taxostack import api, cli_embed
 from taxostack_core import IMPORTED_AT
-from taxostack_core.config import Config
+from taxostack_core.config import ColumnChanges, Config
 from taxostack_core.errors import UserError
-from taxostack_core.output import WRITERS, write_table
-from taxostack_core.overwriting import has_header, require_harmless
-from taxostack_core.progress import say
 from taxostack_core.readers import read_new_catalog
+from taxostack_core.runtime.progress import say
+from taxostack_core.store.output import WRITERS, write_table
+from taxostack_core.store.overwriting import has_header, require_harmless
 
 Precision = Annotated[float | None, Option(help="Accept items only so far as they reach this.")]
 Cascade = Annotated[bool, Option(help="Let a cheap member answer where it is sure.")]
@@ -59,7 +56,7 @@ def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("d
 
 def _fit(data: Path, out: Path, config: Config, unlabelled: Path | None, started: float) -> None:
     """Fit a model on DATA, or resume one."""
-    from pipelines.stages import fit_all
+    from pipelines.fitting.stages import fit_all
 
     print(summary_table(fit_all(data, out, config, unlabelled, started)))
     say(f"Report: {out / 'report.html'}")
@@ -69,6 +66,7 @@ app.command("fit")(fit_command(_fit))
 
 
 @app.command()
+@with_column_options("image", "id")
 def predict(
     run: RunFolder,
     data: DataPath,
@@ -83,9 +81,7 @@ def predict(
     scores: Scores = None,
     device: DeviceOption = None,
     cluster: Cluster = None,
-    image_column: ImageColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Write a row for each item of DATA: id, label, confidence and status."""
     if submission and (precision or top_k > 1):
@@ -96,14 +92,12 @@ def predict(
         Request(top_k, precision, cascade, student),
         Predictor(run, device or "auto"),
     )
-    catalog = read_new_catalog(
-        data, predictor.card.columns, column_options(image_column, id=id_column, encoding=encoding)
-    )
+    catalog = read_new_catalog(data, predictor.card.columns, columns)
     require_harmless(out, WRITERS, has_header(PREDICTIONS_HEADER), [catalog.source])
     frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
     if submission:
         # Kaggle takes no blanks, so an unreadable item gets the commonest class.
-        commonest = predictor.taxonomy.labels[predictor.memory.class_counts.argmax()]
+        commonest = predictor.taxonomy.labels[predictor.index.class_counts.argmax()]
         frames = (
             pd.DataFrame({"_id": f.id, "category_id": f.label.replace("", commonest)})
             for f in frames
@@ -113,6 +107,7 @@ def predict(
 
 
 @app.command()
+@with_column_options("image", "label", "id")
 def evaluate(
     run: RunFolder,
     data: DataPath,
@@ -123,10 +118,7 @@ def evaluate(
     student: UseStudent = False,
     scores: Scores = None,
     device: DeviceOption = None,
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Score the model, and each of its members and layers, on labelled DATA."""
     result = Predictor(run, device or "auto").evaluate(
@@ -136,7 +128,7 @@ def evaluate(
         student=student,
         scores=scores or [],
         report=report,
-        columns=column_options(image_column, label_column, id_column, encoding=encoding),
+        columns=columns,
     )
     print(json.dumps(result) if as_json else _evaluation_text(result))
 
@@ -156,18 +148,10 @@ def _evaluation_text(result: dict[str, Any]) -> str:
 
 
 @app.command()
-def add(
-    run: RunFolder,
-    data: DataPath,
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
-) -> None:
+@with_column_options("image", "label", "id")
+def add(run: RunFolder, data: DataPath, columns: ColumnChanges = None) -> None:
     """Teach the model new items and classes, without retraining a network."""
-    added = add_items(
-        run, data, column_options(image_column, label_column, id_column, encoding=encoding)
-    )
+    added = add_items(run, data, columns)
     print(f"Added {added['items']:,} items and {added['classes']:,} new classes.")
 
 
@@ -179,7 +163,7 @@ def distil(
     size: Annotated[int | None, Option(help="The student's input size in pixels.")] = None,
 ) -> None:
     """Train one small network to answer as the stack does, for `predict --student`."""
-    from pipelines.student import distil as train
+    from pipelines.fitting.student import distil as train
 
     print(
         "Student's accuracy on held-out items: "
@@ -196,7 +180,7 @@ def serve(
 ) -> None:
     """Answer POST /predict, and serve a page to drop photos on."""
     try:
-        from taxostack.server.app import serve as run_server
+        from taxostack.web.app import serve as run_server
     except ModuleNotFoundError as error:
         raise UserError(
             f'`serve` needs {error.name}. In the checkout, run: pip install ".[serve]"'

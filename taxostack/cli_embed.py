@@ -7,34 +7,31 @@ from typing import Annotated
 import pandas as pd
 from typer import Argument, Option
 
-from pipelines.command import (
+from pipelines.command_line.app import new_app
+from pipelines.command_line.options import (
     AsJson,
     ConfigFile,
     DataPath,
     DeviceOption,
-    Encoding,
-    IdColumn,
-    ImageColumn,
-    LabelColumn,
     OutFile,
     OutRun,
     RunFolder,
     TimeLimit,
-    column_options,
-    new_app,
+    with_column_options,
 )
 from pipelines.embed.encoder import Embedder
 from pipelines.embed.fit import fit_embedder
 from taxostack_core import IMPORTED_AT
-from taxostack_core.config import EmbedConfig, read_settings
-from taxostack_core.output import WRITERS, write_table
-from taxostack_core.overwriting import has_header, require_harmless
-from taxostack_core.progress import say
+from taxostack_core.config import ColumnChanges, EmbedConfig, read_settings
+from taxostack_core.runtime.progress import say
+from taxostack_core.store.output import WRITERS, write_table
+from taxostack_core.store.overwriting import has_header, require_harmless
 
 app = new_app("Compact embeddings, for finding similar items.")
 
 
 @app.command()
+@with_column_options("image", "label", "id")
 def fit(
     data: Annotated[
         list[Path], Argument(metavar="DATA...", help="One or more labelled data sets.")
@@ -44,13 +41,9 @@ def fit(
     time_limit: TimeLimit = None,
     config: ConfigFile = None,
     device: DeviceOption = None,
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Train an ArcFace teacher, and distil it to 64 dimensions."""
-    columns = column_options(image_column, label_column, id_column, encoding=encoding)
     settings = read_settings(
         config, backbone=backbone, time_limit=time_limit, device=device, columns=columns
     )
@@ -62,24 +55,24 @@ def fit(
 
 
 @app.command()
+@with_column_options("image", "id")
 def encode(
     run: RunFolder,
     data: DataPath,
     out: Annotated[Path, Option(help="A .parquet file.")],
     device: DeviceOption = None,
-    image_column: ImageColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Write a vector for each item."""
     embedder = Embedder(run, device or "auto")
-    catalog = embedder.catalog(data, column_options(image_column, id=id_column, encoding=encoding))
+    catalog = embedder.catalog(data, columns)
     require_harmless(out, [".parquet"], has_header("id,vector(,encoder)?"), [data])
     write_table(out, embedder.stream(catalog))
     say(f"Wrote {len(catalog):,} rows to {out}")
 
 
 @app.command()
+@with_column_options("image", "id")
 def search(
     run: RunFolder,
     index: Annotated[Path, Argument(metavar="INDEX_DATA", help="DATA, or a file from `encode`.")],
@@ -88,13 +81,10 @@ def search(
     top_k: Annotated[int, Option(help="Items to find for each query.")] = 5,
     faiss: Annotated[bool, Option("--faiss", help="Approximate, for millions of items.")] = False,
     device: DeviceOption = None,
-    image_column: ImageColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Write each query's nearest items, with their cosines."""
     require_harmless(out, WRITERS, has_header("query_id,rank,id,score"), [index, queries])
-    columns = column_options(image_column, id=id_column, encoding=encoding)
     found = Embedder(run, device or "auto").search(
         index, queries, top_k=top_k, faiss=faiss, columns=columns
     )
@@ -103,19 +93,15 @@ def search(
 
 
 @app.command()
+@with_column_options("image", "label", "id")
 def evaluate(
     run: RunFolder,
     data: DataPath,
     as_json: AsJson = False,
     device: DeviceOption = None,
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    id_column: IdColumn = None,
-    encoding: Encoding = None,
+    columns: ColumnChanges = None,
 ) -> None:
     """Score retrieval on labelled DATA, for the teacher and each way to 64 dimensions."""
-    result = Embedder(run, device or "auto").evaluate(
-        data, columns=column_options(image_column, label_column, id_column, encoding=encoding)
-    )
+    result = Embedder(run, device or "auto").evaluate(data, columns=columns)
     table = pd.DataFrame({name: values for name, values in result.items() if name != "items"})
     print(json.dumps(result) if as_json else table.to_string(float_format="{:.3f}".format))

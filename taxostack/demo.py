@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from pipelines.prediction.predictor import Predictor
+from pipelines.model.predictor import Predictor
 from taxostack.api import fit
 from taxostack.synthetic import SIDE, draw_catalogue
 from taxostack_core.errors import UserError
-from taxostack_core.progress import say
-from taxostack_core.run_store import claim_run
+from taxostack_core.runtime.progress import say
+from taxostack_core.store.run_store import claim_run
 
 ITEMS = 1_200
 SETTINGS = {

@@ -17,7 +17,7 @@ COLOURS = {
     "Blue": (55, 105, 200),
 }
 CLASSES = [(shape, colour) for shape, colour in product(SHAPES, COLOURS)]
-REPEAT_SHARE = 0.37
+REPEAT_SHARE = 0.37  # As in Cdiscount.
 MEAN_RUN = 25
 
 

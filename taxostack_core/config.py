@@ -37,6 +37,8 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class Settings(BaseModel):
+    """A group of settings, whose mistakes become one clear message."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @classmethod
@@ -54,7 +56,7 @@ class Settings(BaseModel):
         return self.checked(_merged(self.model_dump(), values))
 
 
-class Columns(Settings):
+class ColumnNames(Settings):
     """None stands for the usual name, which a manifest may lack."""
 
     image: Names = ("image",)
@@ -66,6 +68,8 @@ class Columns(Settings):
 
 
 class Backbone(Settings):
+    """A timm architecture at one input size."""
+
     name: str
     size: Size = 224
     pretrained: bool = True
@@ -76,12 +80,20 @@ class Backbone(Settings):
 
 
 class Network(Backbone):
+    """A backbone to fine-tune."""
+
     mode: Literal["kfold", "holdout", "once"] = "kfold"
     from_head: bool = True
     frozen: Annotated[float, Field(ge=0, lt=1)] = 0
 
+    @property
+    def backbone(self) -> Backbone:
+        return Backbone(name=self.name, size=self.size, pretrained=self.pretrained)
+
 
 class Training(Settings):
+    """How networks are fine-tuned."""
+
     batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
@@ -90,11 +102,15 @@ class Training(Settings):
 
 
 class FoldSettings(Settings):
+    """How items are held out."""
+
     count: Annotated[int, Field(ge=2, le=20)] = 5
     lookalikes: bool = True
 
 
 class EvidenceSettings(Settings):
+    """A switch for each evidence source, by its name."""
+
     hashes: bool = True
     neighbours: bool = True
     frequency: bool = True
@@ -103,6 +119,8 @@ class EvidenceSettings(Settings):
 
 
 class StackSettings(Settings):
+    """The learners of levels 2 and 3."""
+
     level2: tuple[Level2Learner, ...] = (
         "lightgbm", "xgboost", "catboost", "extra_trees", "random_forest",
     )  # fmt: skip
@@ -120,10 +138,12 @@ class RunSettings(Settings):
     image_size: Size = 224
     pretrained: bool = True
     cache_gb: Annotated[float, Field(ge=0)] = 20
-    columns: Columns = Columns()
+    columns: ColumnNames = ColumnNames()
 
 
 class Config(RunSettings):
+    """The settings of `fit`."""
+
     preset: Preset = "auto"
     backbones: Names = ()
     trunks: tuple[Backbone, ...] | None = None
@@ -140,6 +160,8 @@ class Config(RunSettings):
 
 
 class EmbedConfig(RunSettings):
+    """The settings of `embed fit`."""
+
     backbone: str | None = None
     batch_size: Annotated[int, Field(ge=4)] = 32
     max_epochs: Count | None = None
@@ -148,7 +170,7 @@ class EmbedConfig(RunSettings):
 
 
 # Unlike the other presets, the published recipe fixes more than its members.
-CDISCOUNT = {
+CDISCOUNT_SETTINGS = {
     "image_size": 180,
     "folds": {"lookalikes": False},
     "evidence": {"id_prior": True},
@@ -156,6 +178,8 @@ CDISCOUNT = {
     "training": {"label_smoothing": 0},
 }
 
+# Values for ColumnNames, as a caller gives them.
+ColumnChanges = dict[str, Any] | None
 ConfigSource = str | Path | dict[str, Any] | None
 
 
@@ -172,7 +196,7 @@ def read_settings(source: ConfigSource, **options: Any) -> dict[str, Any]:
 def load_config(source: ConfigSource = None, **options: Any) -> Config:
     values = read_settings(source, **options)
     if values.get("preset") == "cdiscount":
-        values = _merged(CDISCOUNT, values)
+        values = _merged(CDISCOUNT_SETTINGS, values)
     return Config.checked(values)
 
 

@@ -6,6 +6,4 @@ class UnreadablePhoto(Exception):
     """One photo cannot be used. The message is the cause, without the file name."""
 
 
-class NoMemoryForPhoto(UnreadablePhoto):
-    def __str__(self) -> str:
-        return "too large for the memory that is free"
+NO_MEMORY = "too large for the memory that is free"

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import taxostack
@@ -19,9 +20,26 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def drawn(tmp_path_factory):
+def once(tmp_path_factory, worker_id):
+    """Builds a named folder, unless one of the parallel workers already has."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def built(name, build):
+        with FileLock(shared / f"{name}.lock"):
+            if not (done := shared / f"{name}.done").exists():
+                build(shared / name)
+                done.touch()
+        return shared / name
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def drawn(once):
     """The paths of train.csv and test.csv."""
-    return draw_catalogue(tmp_path_factory.mktemp("drawn"), 640)
+    folder = once("drawn", lambda folder: draw_catalogue(folder, 640))
+    return folder / "train.csv", folder / "test.csv"
 
 
 @pytest.fixture(scope="session")
@@ -30,9 +48,8 @@ def small(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def fitted_run(drawn, tmp_path_factory):
+def fitted_run(drawn, once):
     """Every kind of member, every learner and both routes. Tests that change it take `run`."""
-    out = tmp_path_factory.mktemp("fitted") / "run"
     everything = QUICK | {
         "trunks": [*QUICK["trunks"], {"name": "test_convnext", "size": 48, "pretrained": False}],
         "networks": [
@@ -49,8 +66,7 @@ def fitted_run(drawn, tmp_path_factory):
         "evidence": {"id_prior": True, "id_window": 16},
         "stack": {"routes": "both"},
     }
-    taxostack.fit(drawn[0], out, config=everything)
-    return out
+    return once("fitted", lambda out: taxostack.fit(drawn[0], out, config=everything))
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from taxostack_core.config import Columns
-from taxostack_core.graph import Graph
-from taxostack_core.model_folder import StoredCard
+from taxostack_core.config import ColumnNames
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.model_folder import StoredCard
 
 
 class EmbedCard(StoredCard):
@@ -12,7 +12,7 @@ class EmbedCard(StoredCard):
 
     kind: Literal["embedding"] = "embedding"
     side: int
-    columns: Columns
+    columns: ColumnNames
     graph: Graph
     map_part: dict[str, str]
     # The backbone before training, kept so that `embed evaluate` can show what training did.

@@ -13,23 +13,24 @@ import pyarrow.parquet as pq
 from pipelines.embed.card import EmbedCard
 from pipelines.embed.metrics import retrieval_metrics
 from pipelines.embed.search import faiss_nearest
-from pipelines.prediction.batches import Batch, read_batches, tracked
-from pipelines.prediction.encoders import open_encoder
-from taxostack_core.catalog import Catalog
-from taxostack_core.config import Device
+from pipelines.members.runtime import open_encoder
+from taxostack_core.config import ColumnChanges, Device
+from taxostack_core.data.batches import Batch, read_batches, tracked
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import UserError
-from taxostack_core.model_folder import ModelFolder
-from taxostack_core.progress import say
+from taxostack_core.numeric.vectors import Affine, nearest, unit_length
 from taxostack_core.readers import Data, read_new_catalog
-from taxostack_core.storage import digest
-from taxostack_core.vectors import Affine, nearest, unit_length
+from taxostack_core.runtime.progress import say
+from taxostack_core.store.files import digest
+from taxostack_core.store.model_folder import ModelFolder
 
 DISTILLED = "distilled"
 VECTOR = pd.ArrowDtype(pa.list_(pa.float32()))
-ColumnNames = dict[str, Any] | None
 
 
 class Embedder:
+    """Turns items into vectors. `taxostack.embed.fit` and `.load` return one."""
+
     def __init__(self, path: str | Path, device: Device = "auto") -> None:
         self.folder, card = ModelFolder.find(path).hold(EmbedCard)
         self.card = card
@@ -46,7 +47,7 @@ class Embedder:
 
     def vectors(self, batch: Batch, kinds: tuple[str, ...] = (DISTILLED,)) -> dict[str, np.ndarray]:
         """For each readable item, the mean of its photos' unit vectors, at unit length."""
-        features = cache(lambda trained: self._encoder(trained)(np.stack(batch.pixels)))
+        features = cache(lambda trained: self._encoder(trained)(batch.pixels))
         per_photo = {
             kind: unit_length(self.map(kind)(features(kind in self.card.map_part)))
             for kind in kinds
@@ -80,10 +81,10 @@ class Embedder:
                 }
             )
 
-    def catalog(self, data: Data, columns: ColumnNames = None, labelled: bool = False) -> Catalog:
+    def catalog(self, data: Data, columns: ColumnChanges = None, labelled: bool = False) -> Catalog:
         return read_new_catalog(data, self.card.columns, columns, labelled)
 
-    def encode(self, data: Data, *, columns: ColumnNames = None) -> pd.DataFrame:
+    def encode(self, data: Data, *, columns: ColumnChanges = None) -> pd.DataFrame:
         """A row for each item: id, vector (missing if no photo is readable) and encoder."""
         catalog = self.catalog(data, columns)
         return catalog.joined(self.stream(catalog))
@@ -95,7 +96,7 @@ class Embedder:
         *,
         top_k: int = 5,
         faiss: bool = False,
-        columns: ColumnNames = None,
+        columns: ColumnChanges = None,
     ) -> pd.DataFrame:
         """Rows of query_id, rank, id and score. Either side may be the result of `encode`."""
         if top_k < 1:
@@ -108,7 +109,7 @@ class Embedder:
         found = {"id": ids[rows[query, rank]], "score": scores[query, rank].astype(float).round(6)}
         return pd.DataFrame({"query_id": query_ids[query], "rank": rank + 1} | found)
 
-    def _vectors_of(self, data: Data, columns: ColumnNames) -> tuple[pd.Index, np.ndarray]:
+    def _vectors_of(self, data: Data, columns: ColumnChanges) -> tuple[pd.Index, np.ndarray]:
         name = "The DataFrame" if isinstance(data, pd.DataFrame) else data
         rows = _stored_vectors(data)
         if rows is None:
@@ -128,7 +129,7 @@ class Embedder:
             raise UserError(f"{name} gives no vectors of {width} dimensions.")
         return pd.Index(rows["id"]), values.reshape(-1, width)
 
-    def evaluate(self, data: Data, *, columns: ColumnNames = None) -> dict[str, Any]:
+    def evaluate(self, data: Data, *, columns: ColumnChanges = None) -> dict[str, Any]:
         """mP@5, Recall@1 and mAP@R for each kind of vector."""
         kinds = (*self.card.map_part, *self.card.untrained_map_part)
         batches = self._batches(self.catalog(data, columns, labelled=True))

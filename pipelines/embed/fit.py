@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipelines.embed.card import EmbedCard
-from taxostack_core.catalog import Catalog
 from taxostack_core.config import EmbedConfig
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.readers import Data, read_catalog
-from taxostack_core.run_store import Run, claim_run
-from taxostack_core.scan import require_most_paths
-from taxostack_core.workers import apart_from_trees
+from taxostack_core.runtime.processes import with_torch_isolated
+from taxostack_core.store.run_store import Run, claim_run
 
 
 def fit_embedder(
@@ -17,10 +16,10 @@ def fit_embedder(
 ) -> EmbedCard:
     catalogs = [read_catalog(source, config.columns) for source in data]
     for catalog in catalogs:
-        require_most_paths(catalog)
+        catalog.require_most_photos()
     with claim_run(out, create=True) as run:
         run.model.require_kind("embedding")
-        return apart_from_trees(_train, run, catalogs, config, started)
+        return with_torch_isolated(_train, run, catalogs, config, started)
 
 
 def _train(run: Run, catalogs: list[Catalog], config: EmbedConfig, started: float) -> EmbedCard:

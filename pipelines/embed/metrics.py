@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from taxostack_core import ragged
 from taxostack_core.errors import UserError
-from taxostack_core.topk import TopK
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TopK
 
 CELLS_AT_ONCE = 2**24
 
@@ -27,7 +27,7 @@ def retrieval_metrics(vectors: np.ndarray, labels: np.ndarray) -> dict[str, floa
         )
         precision = hits.cumsum(axis=1) / rank
         at_five = hits[:, :5].sum(axis=1) / np.minimum(count, 5)
-        totals += at_five.sum(), hits[:, 0].sum(), ((precision * hits).sum(axis=1) / count).sum()
+        totals += at_five.sum(), hits[:, 0].sum(), (precision.sum(axis=1, where=hits) / count).sum()
     return dict(
         zip(("mp_at_5", "recall_at_1", "map_at_r"), (totals / len(queries)).tolist(), strict=True)
     )

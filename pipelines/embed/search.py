@@ -4,8 +4,8 @@ import numpy as np
 
 from taxostack_core.errors import UserError
 
-PROBED_LISTS = 32
-FEWEST_PER_LIST = 40
+PROBED_LISTS = 32  # By judgement.
+FEWEST_PER_LIST = 40  # faiss warns below 39.
 
 
 def faiss_nearest(

@@ -15,7 +15,7 @@ from cnn.export import store
 from cnn.feeding import Feed
 from cnn.finetune import largest_piece
 from cnn.inference import TorchEncoder
-from cnn.loop import Lessons, LoopSettings, Trainer
+from cnn.loop import LoopSettings, Samples, Trainer
 from cnn.metric import (
     STUDENT_WIDTH,
     TEACHER_WIDTH,
@@ -24,42 +24,42 @@ from cnn.metric import (
     fit_arcface_projection,
 )
 from pipelines.embed.card import EmbedCard
-from pipelines.plan import DINO_SMALL, SLOW_DOWNLOAD
-from taxostack_core import ragged
-from taxostack_core.catalog import Catalog
-from taxostack_core.clock import Deadline, seconds_of
+from pipelines.fitting.planner import DINO_SMALL, SLOW_DOWNLOAD
 from taxostack_core.config import Backbone, EmbedConfig
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.scan import scan, square_size
 from taxostack_core.errors import UserError
-from taxostack_core.graph import Graph
-from taxostack_core.progress import progress, say
-from taxostack_core.row_sources import Chained, RowSource, Subset
-from taxostack_core.run_store import Run
-from taxostack_core.scan import scan, square_size
-from taxostack_core.storage import read_json, write_json
-from taxostack_core.topk import pair_keys, split_keys
-from taxostack_core.vectors import Affine, pca
-from taxostack_core.workers import keep_freed_memory
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.pairs import pair_keys, split_keys
+from taxostack_core.numeric.row_sources import Chained, RowSource, Subset
+from taxostack_core.numeric.vectors import Affine, pca
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.clock import Deadline, seconds_of
+from taxostack_core.runtime.progress import progress, say
+from taxostack_core.store.files import read_json, write_json
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.run_store import Run
 
 CLIP_LARGE = "vit_large_patch14_clip_224.laion2b"
-FROZEN = 2 / 3
-STARTING_SAMPLE = 1_500
-FINAL_SAMPLE = 50_000
-LEAST_PHOTOS_SEEN = 8_000
+FROZEN = 2 / 3  # As published.
+STARTING_SAMPLE = 1_500  # A few photos for each of the teacher's dimensions.
+FINAL_SAMPLE = 50_000  # More than the final projections' steps can visit.
+LEAST_PHOTOS_SEEN = 8_000  # 250 steps, by judgement.
 # Under a time limit, photos are left out so that a forward pass over all takes at most this.
 SHARE_FOR_ONE_PASS = 0.3
-CLOSING_SECONDS = 14
+CLOSING_SECONDS = 14  # For the final projections and storing, on two cores.
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledPhotos:
     """A row for each distinct (photo, class). Data sets never share a class."""
 
     pixels: RowSource
     labels: np.ndarray
     data_set: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Examples":
-        return Examples(Subset(self.pixels, rows), self.labels[rows], self.data_set[rows])
+    def take(self, rows: np.ndarray) -> "LabelledPhotos":
+        return LabelledPhotos(Subset(self.pixels, rows), self.labels[rows], self.data_set[rows])
 
     def chances(self) -> np.ndarray | None:
         """Each data set is drawn equally often, whatever its size."""
@@ -67,7 +67,9 @@ class Examples:
         return weights / weights.sum() if np.ptp(self.data_set) else None
 
 
-def gather_examples(run: Run, catalogs: Sequence[Catalog], side: int, cache_gb: float) -> Examples:
+def gather_examples(
+    run: Run, catalogs: Sequence[Catalog], side: int, cache_gb: float
+) -> LabelledPhotos:
     scans = [scan(catalog, run, side, cache_gb / len(catalogs)) for catalog in catalogs]
     run.drop_units("photos", keep={scanned.folder for scanned in scans})
     first_class = ragged.offsets_of([len(catalog.taxonomy) for catalog in catalogs])
@@ -79,7 +81,7 @@ def gather_examples(run: Run, catalogs: Sequence[Catalog], side: int, cache_gb: 
         sources.append(Subset(scanned.pixels, photo))
         labels.append(classes + first)
     data_set = np.repeat(np.arange(len(labels)), [len(part) for part in labels])
-    examples = Examples(reduce(Chained, sources), np.concatenate(labels), data_set)
+    examples = LabelledPhotos(reduce(Chained, sources), np.concatenate(labels), data_set)
     if not np.ptp(examples.labels):
         raise UserError("An embedding needs readable photos of at least two classes.")
     return examples
@@ -114,7 +116,9 @@ def train_embedding(
         return max(int(SHARE_FOR_ONE_PASS * deadline.less(CLOSING_SECONDS).left / per_photo), 64)
 
     if deadline.is_set:
-        unit = run.unit("plan", spec, config.time_limit, examples.pixels.key, device.type)
+        unit = run.unit(
+            "plan", spec, config.time_limit, examples.pixels.key, device.type, version=2
+        )
         limit = affordable() if is_delayed else unit.value(affordable)
         if limit < len(examples.labels):
             say(
@@ -128,7 +132,13 @@ def train_embedding(
     if is_delayed:
         settings["delayed"] = True
     folder = run.unit(
-        "embedding", spec, settings, examples.pixels.key, examples.labels, examples.data_set
+        "embedding",
+        spec,
+        settings,
+        examples.pixels.key,
+        examples.labels,
+        examples.data_set,
+        version=1,
     ).ensure(job.build)
     card = EmbedCard.model_validate(read_json(folder / "card.json") | {"columns": config.columns})
     run.model.publish(card, run.parts)
@@ -144,7 +154,7 @@ class _Job:
     device: TorchDevice
     body: Body
     inputs: RowSource
-    examples: Examples
+    examples: LabelledPhotos
     deadline: Deadline
 
     def features(self, rows: np.ndarray) -> np.ndarray:
@@ -196,8 +206,8 @@ class _Job:
             deadline=self.deadline.less(CLOSING_SECONDS + 1.1 * per_photo * len(rows)),
             checkpoint=folder / "checkpoint",
         )
-        lessons = Lessons(np.arange(len(labels)), (labels,), self.examples.chances())
-        trainer = Trainer(task, Feed(self.inputs, self.device), lessons, None, settings)
+        training = Samples(np.arange(len(labels)), (labels,), self.examples.chances())
+        trainer = Trainer(task, Feed(self.inputs, self.device), training, None, settings)
         trainer.run()
         features, teacher = self.features(rows), task.projection()
         vectors, group = teacher(features), TEACHER_WIDTH // STUDENT_WIDTH

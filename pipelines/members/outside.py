@@ -1,57 +1,28 @@
-"""Outside scores as members. Their folds become the run's folds."""
+"""Scores from a model that was trained elsewhere."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
-import numpy as np
-
+from pipelines.members.inputs import MemberInputs
+from pipelines.members.protocol import Member, MemberFit, MemberJob
 from pipelines.members.training_set import TrainingSet
-from pipelines.state import relative, write_scores
-from taxostack_core.catalog import Catalog
-from taxostack_core.errors import UserError
-from taxostack_core.folds import Folds
-from taxostack_core.readers.scores import OutsideScores, read_outside_scores
-
-MOST_FOLDS = 100
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.runtime.clock import Deadline
 
 
-def read_outside(paths: tuple[Path, ...], catalog: Catalog) -> list[OutsideScores]:
-    files = [
-        read_outside_scores(path, catalog, catalog.taxonomy, with_folds=True) for path in paths
-    ]
-    if len({file.name for file in files}) < len(files):
-        raise UserError("Score files need different names: each names a member.")
-    # An item without photos is skipped anyway, and needs no scores.
-    scored = np.flatnonzero(np.diff(catalog.offsets))
-    for path, file in zip(paths, files, strict=True):
-        assert file.folds is not None
-        if (differs := (file.folds != files[0].folds)[scored]).any():
-            raise UserError(
-                f"{catalog.where(scored[differs.argmax()])} is in different folds in "
-                f"{paths[0]} and {path}."
-            )
-        folds, groups = file.folds[scored], catalog.groups[scored]
-        if not 2 <= len(np.unique(folds)) <= MOST_FOLDS:
-            raise UserError(f"{path} must have from 2 to {MOST_FOLDS} folds.")
-        of_group = np.zeros(groups.max() + 1, np.int64)
-        of_group[groups] = folds
-        if (split := of_group[groups] != folds).any():
-            raise UserError(
-                f"{catalog.where(scored[split.argmax()])} is in another fold than its "
-                f"group, in {path}."
-            )
-    return files
+class OutsideMember(Member, frozen=True):
+    """Stores nothing: a file of scores comes with the items, in training and ever after."""
+
+    kind: str = "outside"
+
+    @classmethod
+    def jobs(cls, data: TrainingSet) -> Iterator[MemberJob]:
+        for name, scores in data.outside.items():
+            yield MemberJob(name, partial(_fit, name, scores), vars(scores))
+
+    def score(self, inputs: MemberInputs) -> TopK:
+        return inputs.outside[self.name]
 
 
-def outside_folds(file: OutsideScores, kept_items: np.ndarray, groups: np.ndarray) -> Folds:
-    assert file.folds is not None
-    fold = np.unique(file.folds[kept_items], return_inverse=True)[1]
-    return Folds(fold.astype(np.int8)[None], groups)
-
-
-def add_outside(data: TrainingSet, file: OutsideScores, kept_photos: np.ndarray) -> None:
-    scores = file.scores[kept_photos]
-    unit = data.run.unit("outside", scores.classes, scores.scores)
-    folder = unit.ensure(lambda aside: write_scores(aside / "scores", scores))
-    name = f"outside {file.name}"
-    data.state.members.outside.append(name)
-    data.state.scores[name] = [relative(data.run, folder / "scores")]
+def _fit(name: str, scores: TopK, _: Deadline) -> MemberFit:
+    return MemberFit(OutsideMember(name=name), [scores])

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pipelines.card import Summary
-from taxostack_core import ragged
-from taxostack_core.catalog import Catalog
-from taxostack_core.topk import TopK
+from pipelines.report.summary import Summary
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TopK
 
 
 @dataclass(frozen=True)

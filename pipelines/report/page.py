@@ -9,12 +9,12 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 
 from pipelines.report.findings import Findings
-from pipelines.thumbnails import as_jpeg, data_url
-from taxostack_core.decode import picture
 from taxostack_core.errors import UnreadablePhoto
-from taxostack_core.output import write_table
-from taxostack_core.overwriting import has_header, require_harmless
-from taxostack_core.storage import write_file
+from taxostack_core.photos.decode import picture
+from taxostack_core.photos.jpeg import as_jpeg, data_url
+from taxostack_core.store.files import write_file
+from taxostack_core.store.output import write_table
+from taxostack_core.store.overwriting import has_header, require_harmless
 
 PHOTO_SIDE = 128
 SHOWN = 12

@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 
-from taxostack_core.catalog import Catalog
-from taxostack_core.config import Columns
+from taxostack_core.config import ColumnChanges, ColumnNames
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.readers.folder import METADATA_FILES, name_unlisted, read_folder
 from taxostack_core.readers.manifest import open_manifest, read_manifest
 from taxostack_core.readers.table import MissingColumn
 from taxostack_core.readers.tree import read_tree
-from taxostack_core.scan import require_most_paths
-from taxostack_core.taxonomy import Taxonomy
 
 Data: TypeAlias = str | Path | pd.DataFrame
 TREE_FILE = "category_names.csv"
@@ -22,13 +21,13 @@ TREE_FILE = "category_names.csv"
 
 def read_catalog(
     data: Data,
-    columns: Columns | None = None,
+    columns: ColumnNames | None = None,
     tree: Path | None = None,
     labelled: bool = True,
-    remembered: Columns | None = None,
+    remembered: ColumnNames | None = None,
 ) -> Catalog:
     """Unless `labelled`, a manifest's labels and groups are not looked at."""
-    columns, remembered = columns or Columns(), remembered or Columns()
+    columns, remembered = columns or ColumnNames(), remembered or ColumnNames()
     if isinstance(data, pd.DataFrame):
         catalog = read_manifest(open_manifest(data, columns, remembered, labelled), labelled)
     else:
@@ -52,26 +51,28 @@ def read_catalog(
 
 
 def read_new_catalog(
-    data: Data, trained_with: Columns, changes: dict[str, Any] | None, labelled: bool = False
+    data: Data, trained_with: ColumnNames, changes: ColumnChanges, labelled: bool = False
 ) -> Catalog:
     """Data for a fitted model, which tries the fit's column names before the usual ones."""
     changes = changes or {}
-    columns = Columns().changed(**changes)
+    columns = ColumnNames().changed(**changes)
     remembered = trained_with.model_copy(update={"group": None}).changed(image=changes.get("image"))
     catalog = read_catalog(data, columns, labelled=labelled, remembered=remembered)
     # One item says nothing about the paths in general, and gets its `unreadable` row.
     if labelled or len(catalog) > 1:
-        require_most_paths(catalog)
+        catalog.require_most_photos()
     return catalog
 
 
-def _read_folder(root: Path, columns: Columns, remembered: Columns, labelled: bool) -> Catalog:
+def _read_folder(
+    root: Path, columns: ColumnNames, remembered: ColumnNames, labelled: bool
+) -> Catalog:
     """Through its metadata file, if that gives what is wanted: labels, or else ids."""
     for file in filter(Path.is_file, (root / name for name in METADATA_FILES)):
         try:
             manifest = open_manifest(file, columns, remembered, labelled)
         except MissingColumn:
-            if columns != Columns(encoding=columns.encoding):
+            if columns != ColumnNames(encoding=columns.encoding):
                 raise
             continue
         if ("label" if labelled else "id") in manifest.places:

@@ -11,15 +11,16 @@ import pandas as pd
 import pyarrow as pa
 from bson import InvalidBSON, decode
 
-from taxostack_core.catalog import Catalog
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_BSON_RECORD_BYTES
-from taxostack_core.photos import HashedPhotoFiles, photo_hash
-from taxostack_core.progress import progress
-from taxostack_core.workers import cores, in_children
+from taxostack_core.photos.sources import LocalFile, Photos, photo_hash
+from taxostack_core.runtime.processes import in_children
+from taxostack_core.runtime.progress import progress
+from taxostack_core.runtime.threads import cores
 
 RECORD_SIZES = range(5, MAX_BSON_RECORD_BYTES + 1)
-SPAN_BYTES = 2**24
+SPAN_BYTES = 2**24  # Large beside the cost of handing it to a process.
 # A smaller file is read before further processes have started.
 PARALLEL_FROM_BYTES = 2**29
 # Each costs about 100 MB, and this many outrun a disk.
@@ -58,8 +59,8 @@ def read_bson(path: Path) -> Catalog:
             index.extend(part)
             advance(len(span))
     index.ids = [pa.concat_arrays(index.ids)]
-    photos = HashedPhotoFiles(
-        np.array([str(path.absolute())], object),
+    photos = Photos(
+        np.array([LocalFile(path.absolute())], object),
         np.zeros(len(index.starts), np.int8),
         *map(np.asarray, (index.starts, index.lengths, index.hashes)),
     )

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from taxostack_core.catalog import Catalog
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.taxonomy import SEPARATOR, clean_label
 from taxostack_core.errors import UserError
-from taxostack_core.photos import PhotoFiles
-from taxostack_core.progress import say
+from taxostack_core.photos.sources import Photos
 from taxostack_core.readers.text import is_photo
-from taxostack_core.taxonomy import SEPARATOR, clean_label
+from taxostack_core.runtime.progress import say
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -42,15 +42,14 @@ def read_folder(root: Path, labelled: bool) -> Catalog:
         source=str(root),
         ids=["/".join(steps) for _, steps in photos],
         sizes=np.ones(len(photos), np.int64),
-        photos=PhotoFiles.whole([path for path, _ in photos]),
+        photos=Photos.in_files([path for path, _ in photos]),
         labels=[clean_label(SEPARATOR.join(steps[:-1])) for _, steps in photos],
     )
 
 
 def name_unlisted(root: Path, catalog: Catalog) -> None:
     """For a folder that was read through its metadata file."""
-    assert isinstance(catalog.photos, PhotoFiles)
-    listed = set(map(os.path.normpath, catalog.photos.paths))
+    listed = set(map(os.path.normpath, catalog.photos.source_names))
     photos = (os.path.normpath(path) for path, _ in _walk(root) if is_photo(path))
     if left := [path for path in photos if path not in listed]:
         say(f"Passed over {len(left):,} photos that {catalog.source} lacks, such as {left[0]}")

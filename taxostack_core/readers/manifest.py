@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from taxostack_core.catalog import Catalog
-from taxostack_core.config import Columns
+from taxostack_core.config import ColumnNames
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.taxonomy import clean_label, label_path
 from taxostack_core.errors import UserError
-from taxostack_core.photos import PhotoFiles
+from taxostack_core.numeric.pairs import pair_keys
+from taxostack_core.photos.sources import Photos
 from taxostack_core.readers.cells import with_named_index
 from taxostack_core.readers.paths import PhotoFinder
-from taxostack_core.readers.table import Table, read_table
-from taxostack_core.taxonomy import clean_label, label_path
-from taxostack_core.topk import pair_keys
+from taxostack_core.readers.table import InputTable, read_table
 
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 ROLES = ("id", "label", "group")
@@ -52,16 +52,16 @@ class Manifest:
     """`images` and `places` say in which columns the photos and each other role lie."""
 
     data: Path | pd.DataFrame
-    table: Table
+    table: InputTable
     images: list[int]
     places: dict[str, int]
 
 
 def open_manifest(
-    data: Path | pd.DataFrame, columns: Columns, remembered: Columns, labelled: bool
+    data: Path | pd.DataFrame, columns: ColumnNames, remembered: ColumnNames, labelled: bool
 ) -> Manifest:
     """Each role takes the name in `columns`, else the `remembered` one, else the usual one."""
-    is_named = columns.image != Columns().image
+    is_named = columns.image != ColumnNames().image
     keys = columns.image if is_named else (*remembered.image, *USUAL_IMAGE_COLUMNS)
     named = {role: getattr(columns, role) for role in ROLES}
     tried = {role: [named[role] or getattr(remembered, role) or role, role] for role in ROLES}
@@ -87,7 +87,10 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
     items: dict[str | int, int] = {}
     shared = {role: _Shared(role) for role in places if role != "id"}
     first_rows, owners, names, paths = array("q"), array("q"), [], []
-    for number, cells in table.rows([*images, *places.values()]):
+    used = [*images, *places.values()]
+    others = {name: place for place, name in enumerate(table.header) if name and place not in used}
+    columns: dict[str, list[str]] = {name: [] for name in others}
+    for number, cells in table.rows(used):
         where = f"{table.source}, row {number}"
         values = {role: cells[place] for role, place in places.items()}
         for role, value in values.items():
@@ -107,6 +110,10 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
         if item == len(first_rows):
             first_rows.append(number)
             names.append(item_id)
+            for column in columns.values():
+                column.append("")
+        for name, place in others.items():
+            columns[name][item] = columns[name][item] or cells[place]
         for path in (path for cell in filled for path in finder.paths(cell)):
             paths.append(path)
             owners.append(item)
@@ -115,7 +122,7 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
                 raise UserError(f"{where}: item '{item_id}' {disagreement}.")
     ids = pd.Index(names, dtype=str)
     del items, names
-    sizes, photos = _by_item(np.asarray(owners), PhotoFiles.whole(paths), len(ids))
+    sizes, photos = _by_item(np.asarray(owners), Photos.in_files(paths), len(ids))
     catalog = Catalog.build(
         source=table.source,
         ids=ids,
@@ -125,6 +132,7 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
         groups=_groups(shared["group"].values) if "group" in shared else None,
         places=np.asarray(first_rows),
         place_unit="row",
+        columns=columns,
     )
     if not isinstance(data, pd.DataFrame):
         return catalog
@@ -133,7 +141,7 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
     return replace(catalog, frame_ids=given.set_axis(data.index[rows]))
 
 
-def _by_item(owners: np.ndarray, photos: PhotoFiles, count: int) -> tuple[np.ndarray, PhotoFiles]:
+def _by_item(owners: np.ndarray, photos: Photos, count: int) -> tuple[np.ndarray, Photos]:
     """How many photos each item has, and those photos. A file counts once for an item."""
     rows = np.sort(np.unique(pair_keys(owners, photos.file), return_index=True)[1])
     rows = rows[np.argsort(owners[rows], kind="stable")]

@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from taxostack_core import ragged
-from taxostack_core.catalog import Catalog
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.taxonomy import Taxonomy, clean_label
 from taxostack_core.errors import UserError
-from taxostack_core.progress import progress
-from taxostack_core.taxonomy import Taxonomy, clean_label
-from taxostack_core.topk import TOP, TopK
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TOP, TopK
+from taxostack_core.runtime.progress import progress
 
 ROWS_AT_ONCE = 1_000_000
 NO_FOLD = 2**32

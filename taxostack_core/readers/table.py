@@ -17,7 +17,7 @@ HEADER_WITHIN_ROWS = 50
 
 
 class MissingColumn(UserError):
-    pass
+    """A table lacks a column that was asked for."""
 
 
 def _plain(name: str) -> str:
@@ -29,7 +29,9 @@ def _is_numbered(cell: str, name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
+    """A table that a user gave: its header, and its rows still to be read."""
+
     source: str
     header_row: int
     header: list[str]
@@ -90,7 +92,7 @@ Fit = Callable[[list[str]], tuple[int, int]]
 
 def read_table(
     data: Path | pd.DataFrame, keys: Sequence[str], others: Sequence[str], encoding: str | None
-) -> Table:
+) -> InputTable:
     """The header is the early row that has one of the `keys`, and most of the `others`."""
     source = "the DataFrame" if isinstance(data, pd.DataFrame) else str(data)
     fit = partial(_fit, keys, others)
@@ -107,7 +109,9 @@ def read_table(
             number, header = start[place][0], [cell.strip() for cell in start[place][1]]
             while not header[-1]:
                 header = header[:-1]
-            found.append(Table(source, number, header, chain(start[place + 1 :], rest), delimiter))
+            found.append(
+                InputTable(source, number, header, chain(start[place + 1 :], rest), delimiter)
+            )
     if len(found) > 1:
         raise UserError(f"{source}: several sheets have a column '{keys[0]}'. Keep one.")
     if not found:

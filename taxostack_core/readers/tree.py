@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from taxostack_core.data.taxonomy import clean_label
 from taxostack_core.errors import UserError
 from taxostack_core.readers.table import read_table
-from taxostack_core.taxonomy import clean_label
 
 
 def read_tree(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:

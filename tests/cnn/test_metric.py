@@ -7,7 +7,7 @@ import torch
 
 from cnn.metric import ArcFace, distil_projection
 from cnn.relational import angle_loss, distance_loss, relational_loss
-from taxostack_core.vectors import pca, unit_length
+from taxostack_core.numeric.vectors import pca, unit_length
 
 
 def huber(gap):

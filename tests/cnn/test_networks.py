@@ -12,12 +12,12 @@ from cnn.networks import Ensemble, Headed, Trunk, rebuild
 from cnn.quantise import to_int8
 from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
-from taxostack_core.graph import Graph
-from taxostack_core.model_folder import Parts
-from taxostack_core.onnx_runner import OnnxEncoder
-from taxostack_core.row_sources import RowsInMemory
-from taxostack_core.run_store import Run
-from taxostack_core.vectors import unit_length
+from taxostack_core.numeric.onnx_runner import OnnxEncoder
+from taxostack_core.numeric.row_sources import RowsInMemory
+from taxostack_core.numeric.vectors import unit_length
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.model_folder import Parts
+from taxostack_core.store.run_store import Run
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 40, 40, 3), dtype=np.uint8)
 VIT = "vit_tiny_patch16_224"
@@ -65,6 +65,17 @@ def test_a_backbone_gets_its_own_normalisation_and_least_size():
     preprocess = Body(spec_of("inception_resnet_v2")).preprocess
     white = preprocess(torch.full((1, 40, 40, 3), 255, dtype=torch.uint8))
     torch.testing.assert_close(white, torch.ones(1, 3, 75, 75))
+
+
+@pytest.mark.parametrize(
+    "name", [VIT, "vit_small_patch14_reg4_dinov2", "vit_medium_patch16_gap_240"]
+)
+@torch.no_grad()
+def test_a_vit_in_two_parts_is_timms_vit(name):
+    body = Body(spec_of(name), frozen=0.5).eval()
+    whole = body.net(body.preprocess(torch.from_numpy(PIXELS)))
+    assert body.split == 6
+    np.testing.assert_allclose(reference(body), whole, atol=1e-5)
 
 
 def test_cached_frozen_blocks_and_shared_ones_change_nothing(tmp_path):

@@ -8,19 +8,19 @@ from cnn.augment import STAGES, augment
 from cnn.feeding import Feed
 from cnn.finetune import Classification
 from cnn.gradients import Gradients
-from cnn.loop import Lessons, LoopSettings, Trainer
+from cnn.loop import LoopSettings, Samples, Trainer
 from cnn.networks import Headed
 from cnn.schedule import StagedSchedule
-from pipelines.plan import CDISCOUNT
+from pipelines.fitting.planner import CDISCOUNT_BACKBONES
 from taxostack_core.config import Backbone
-from taxostack_core.row_sources import RowsInMemory
+from taxostack_core.numeric.row_sources import RowsInMemory
 
 CPU = torch.device("cpu")
 DEVICES = [CPU] + [torch.device("cuda")] * torch.cuda.is_available()
 
 
 def lessons_of(rows, labels):
-    return Lessons(rows, (labels[rows, None], np.ones((len(rows), 1), np.float32)))
+    return Samples(rows, (labels[rows, None], np.ones((len(rows), 1), np.float32)))
 
 
 def trainer_of(epochs, checkpoint=None, device=CPU, patience=2):
@@ -41,7 +41,7 @@ def trainer_of(epochs, checkpoint=None, device=CPU, patience=2):
     return Trainer(task, Feed(RowsInMemory(pixels), device), *parts, settings)
 
 
-@pytest.mark.parametrize("name", CDISCOUNT)
+@pytest.mark.parametrize("name", CDISCOUNT_BACKBONES)
 def test_each_published_backbone_takes_a_training_step(name):
     torch.manual_seed(0)
     network = Headed(Backbone(name=name, size=32, pretrained=False), 0, 3)
@@ -115,10 +115,7 @@ class Cramped(nn.Module):
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_running_out_of_memory_accumulates_the_same_gradient(device):
     roomy, cramped = Cramped(99).to(device), Cramped(7).to(device)
-    plain, pieces = (
-        Gradients(roomy, device, 4096),
-        Gradients(cramped, device, 4096),
-    )
+    plain, pieces = (Gradients(roomy, device, 4096), Gradients(cramped, device, 4096))
     for _ in range(3):
         batch = [torch.randn(50, 3, device=device)]
         torch.testing.assert_close(pieces.accumulate(batch, 0, 50), plain.accumulate(batch, 0, 50))

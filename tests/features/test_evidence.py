@@ -1,18 +1,20 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.pandas_features import both_ways, require_same_values
 from features.hashes import HashTable
-from features.id_prior import IdPrior
-from features.memory import Memory
+from features.index import EvidenceChoice, LabelIndex
 from features.observed import Observed
+from features.sources.id_prior import IdPrior
+from features.sources.protocol import Query
 from features.table import level2_table, propose
 from features.target_rates import TargetRates, rate_keys
-from taxostack_core.candidates import Candidates
 from taxostack_core.config import EvidenceSettings
-from taxostack_core.topk import TopK
+from taxostack_core.numeric.candidates import Candidates
+from taxostack_core.numeric.topk import TopK
 
 
 def by_name(table):
@@ -57,12 +59,14 @@ def test_target_rates_measure_surplus_over_the_claim():
 def test_a_sixth_photo_counts_and_the_first_four_give_eighty_raw_values():
     scores = TopK.empty(6)
     scores.classes[:, 0], scores.scores[:, 0] = [0, 0, 0, 0, 0, 7], 0.9
-    item = Observed(np.array([0, 6]), np.arange(6), np.arange(6), {}, {})
-    seen = Observed(np.array([0, 1, 2]), np.array([5, 5]), np.array([0, 0]), {}, {})
-    memory = Memory.learn(seen, np.array([3, 3], np.int32), np.ones(2, bool), 8, EvidenceSettings())
-    recall = memory.recall(item)
-    candidates = propose([scores], recall, memory)
-    columns = by_name(level2_table(candidates, scores, [scores], recall, memory))
+    item = Observed(np.array([0, 6]), np.arange(6), np.arange(6), np.arange(1), pd.DataFrame())
+    seen = Observed(np.arange(3), np.array([5, 5]), np.array([0, 0]), np.arange(2), pd.DataFrame())
+    index = LabelIndex.fit(
+        seen, np.array([3, 3], np.int32), 8, EvidenceChoice.of(EvidenceSettings())
+    )
+    query = Query(item, index.look_up(item), index.class_counts, index.settings)
+    candidates = propose([scores], query, index)
+    columns = by_name(level2_table(candidates, scores, [scores], query, index))
     assert candidates.classes.tolist() == [0, 3, 7]
     assert columns["mean"].tolist() == pytest.approx([0.75, 0, 0.15])
     assert columns["hash_total"].tolist() == [0, 2, 0]
@@ -81,7 +85,7 @@ def test_hashes_that_differ_only_in_their_last_bits_stay_apart():
 
 
 def test_the_table_equals_a_pandas_version_across_chunks(monkeypatch):
-    monkeypatch.setattr("pipelines.evidence.ITEMS_PER_CHUNK", 700)
+    monkeypatch.setattr("pipelines.model.evidence.ITEMS_PER_CHUNK", 700)
     ours, (theirs,) = (build() for build in both_ways(15_000))
     assert len(ours) == 5
     require_same_values(ours, theirs)

@@ -10,10 +10,10 @@ from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 import taxostack
 from pipelines.embed.metrics import retrieval_metrics
 from pipelines.embed.training import gather_examples
-from taxostack_core.decode import decode
+from taxostack_core.numeric.vectors import unit_length
+from taxostack_core.photos.decode import decode
 from taxostack_core.readers import read_catalog
-from taxostack_core.run_store import Run
-from taxostack_core.vectors import unit_length
+from taxostack_core.store.run_store import Run
 from tests.support import manifest, units
 
 SETTINGS = {

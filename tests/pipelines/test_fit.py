@@ -1,4 +1,6 @@
 import errno
+import os
+from pathlib import Path
 
 import bson
 import numpy as np
@@ -7,24 +9,26 @@ import pytest
 
 import taxostack
 from pipelines import level1, level2, level3
-from pipelines.command import fit_command, run_command
-from pipelines.items import Items
-from pipelines.plan import CDISCOUNT, CONVNEXT, DINO_SMALL, MOBILENET, Planner
-from pipelines.state import Level1
+from pipelines.command_line.app import run_command
+from pipelines.command_line.options import fit_command
+from pipelines.fitting.planner import CDISCOUNT_BACKBONES, CONVNEXT, DINO_SMALL, MOBILENET, Planner
+from pipelines.fitting.state import Level1
 from stacking.learners import LEARNERS
-from taxostack_core import storage
-from taxostack_core.clock import Deadline
 from taxostack_core.config import load_config
-from taxostack_core.onnx_runner import OnnxEncoder
-from taxostack_core.run_store import Run
-from taxostack_core.vectors import Affine
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.items import Items
+from taxostack_core.numeric.onnx_runner import OnnxEncoder
+from taxostack_core.numeric.vectors import Affine
+from taxostack_core.photos.sources import InMemory, Photos
+from taxostack_core.runtime.clock import Deadline
+from taxostack_core.store.run_store import Run
 from tests.support import QUICK, kinds, manifest, units, write_photo
 
 
 def test_every_member_and_layer_is_scored(model, drawn):
     result = model.evaluate(drawn[1])
     layers = result["layers"]
-    assert set(model.card.members.names) | {
+    assert set(model.card.stack.weights) | {
         "average",
         "level2",
         "level3",
@@ -43,8 +47,9 @@ def test_shuffled_labels_give_chance_at_every_layer(drawn, tmp_path):
     table = manifest(drawn[0]).drop_duplicates("id")
     table["label"] = np.random.default_rng(0).permutation(np.arange(len(table)) % 4)
     settings = QUICK | {"embedding": True, "evidence": {"id_prior": True, "id_window": 16}}
-    summary = taxostack.fit(table, tmp_path, config=settings).card.summary
-    assert {"level2", "level3"} <= set(summary.layers)
+    card = taxostack.fit(table, tmp_path, config=settings).card
+    summary = card.summary
+    assert list(card.stack.level2.learner_part) == list(card.stack.level3.learner_part) != []
     assert max(max(values) for values in summary.layers.values()) < 0.32
     assert all(estimate.low < 0.27 for estimate in summary.expected)
 
@@ -64,9 +69,10 @@ def test_tiny_catalogues_work(tmp_path, sizes):
     )
     rows = model.predict(tmp_path / "data", top_k=5, precision=0.95)
     assert len(rows) == sum(sizes) and set(rows.status) == {"review"}
-    assert {"level2", "level3"} <= set(model.evaluate(tmp_path / "data")["layers"])
-    if model.card.policy.layer != "level3":
-        assert any("Level" in note or "The model uses" in note for note in model.card.summary.notes)
+    assert model.card.policy.layer == "blend"
+    has_trees = model.card.stack.level2 is not None
+    assert has_trees == (sizes != (1, 1))
+    assert has_trees != any("Level 2 was not fitted" in note for note in model.card.summary.notes)
 
 
 def test_a_change_reruns_only_what_depends_on_it(small, tmp_path):
@@ -80,9 +86,28 @@ def test_a_change_reruns_only_what_depends_on_it(small, tmp_path):
     assert {"photos", "trunk", "head", "lightgbm"} <= new_units()
     assert new_units() == set()
     assert new_units(stack={"level3": ["xgboost"]}) == {"xgboost"}
-    assert new_units(evidence={"hashes": False}) <= {"cases", "lightgbm", "level3", "thumbnails"}
+    assert new_units(evidence={"hashes": False}) == {"cases", "lightgbm", "level3"}
     relabelled = new_units(table.assign(label=table.label.mask(table.id == table.id[0], "other")))
     assert {"head", "cases"} <= relabelled and "trunk" not in relabelled
+
+
+def test_a_new_version_of_a_unit_keeps_the_units_before_it(small, tmp_path, monkeypatch):
+    raised, unit = [], Run.unit
+
+    def new_units():
+        before = units(tmp_path) if raised else set()
+        taxostack.fit(small[0], tmp_path, config=QUICK, networks=[NETWORK])
+        return kinds(units(tmp_path) - before)
+
+    def with_raised_version(run, kind, *inputs, version):
+        return unit(run, kind, *inputs, version=version + (kind in raised))
+
+    monkeypatch.setattr(Run, "unit", with_raised_version)
+    assert {"trunk", "network_fold"} < new_units()
+    raised.append("lightgbm")
+    assert new_units() == {"lightgbm"}
+    raised.append("cases")
+    assert new_units() == {"cases", "lightgbm", "level3"}
 
 
 def test_a_sorted_manifest_is_as_good_as_a_shuffled_one(drawn, tmp_path):
@@ -103,14 +128,14 @@ def test_after_a_full_disk_anywhere_the_old_model_stands_and_the_fit_resumes(
     new = QUICK | {"seed": 1}
     expected = taxostack.fit(small[0], tmp_path / "whole", config=new).predict(small[1])
     old = taxostack.fit(small[0], tmp_path / "run", config=QUICK).predict(small[1])
-    fsync, failed = storage.os.fsync, 0
+    fsync, failed = os.fsync, 0
 
     def fails_at_third(descriptor):
         if next(countdown) == 0:
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 
-    monkeypatch.setattr(storage.os, "fsync", fails_at_third)
+    monkeypatch.setattr(os, "fsync", fails_at_third)
     for allowed in range(2, 40):
         countdown = iter(range(allowed, -999, -1))
         try:
@@ -187,7 +212,7 @@ def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(small,
         old.level3 == new.level3,
     ]
     assert kept[:level] == [True] * (level - 1) + [False]
-    assert (after.card.stack, after.card.memory_part) == (old, before.card.memory_part)
+    assert (after.card.stack, after.card.index_part) == (old, before.card.index_part)
     rows, changed = (model.predict(small[1]) for model in (before, after))
     is_sure = rows.confidence >= 0.8
     assert is_sure.any() and changed[is_sure].equals(rows[is_sure])
@@ -197,9 +222,9 @@ def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(small,
 
 def test_torch_work_can_run_in_a_child_as_on_macos(small, tmp_path, python):
     script = f"""
-import sys, taxostack, taxostack_core.workers as workers
+import sys, taxostack, taxostack_core.runtime.processes as processes
 from types import SimpleNamespace
-workers.sys = SimpleNamespace(platform="darwin")
+processes.sys = SimpleNamespace(platform="darwin")
 model = taxostack.fit({str(small[0])!r}, "run", config={QUICK!r})
 print(len(model.predict({str(small[1])!r})) > 0, "torch" in sys.modules, "lightgbm" in sys.modules)
 """
@@ -258,7 +283,7 @@ def test_presets():
     assert plan_for(photos=100, on_gpu=True, time_limit=600).networks[0].frozen == 0
     published = plan_for(preset="cdiscount")
     assert [(n.name, n.mode, n.frozen) for n in published.networks] == [
-        (name, "once" if n else "kfold", 0) for n, name in enumerate(CDISCOUNT)
+        (name, "once" if n else "kfold", 0) for n, name in enumerate(CDISCOUNT_BACKBONES)
     ]
 
 
@@ -278,7 +303,8 @@ def test_auto_prints_its_plan_and_a_limit_stops_the_training(small, tmp_path, ca
         unlabelled=small[1],
     )
     assert "Plan for 14s" in capsys.readouterr().err
-    assert all(curve[-1]["epoch"] < 10**4 for curve in Level1.of(Run(tmp_path)).curves.values())
+    (curve,) = (member.curve for member in Level1.of(Run(tmp_path)).members if member.curve)
+    assert 0 < curve[-1]["epoch"] < 10**4
 
 
 NETWORK = {"name": "test_resnet", "size": 32, "pretrained": False, "from_head": False}
@@ -286,20 +312,21 @@ NETWORK = {"name": "test_resnet", "size": 32, "pretrained": False, "from_head": 
 
 def test_a_network_without_time_is_left_out_and_not_cached(small, tmp_path):
     card = taxostack.fit(small[0], tmp_path, config=QUICK, networks=[NETWORK], time_limit=0.1).card
-    assert card.members.names == ["test_resnet@32"]
+    assert [member.name for member in card.members] == ["test_resnet@32"]
     assert "tuned test_resnet@32 had no time to train, and was left out." in card.summary.notes
-    assert "network" not in kinds(name for name in units(tmp_path) if "partial" not in name)
+    finished = kinds(name for name in units(tmp_path) if "partial" not in name)
+    assert not {"network", "network_fold"} & finished
 
 
 def test_the_only_member_trains_though_its_time_has_gone(small, tmp_path):
     taxostack.fit(small[0], tmp_path, config=QUICK, trunks=[], networks=[NETWORK], time_limit=0.1)
-    (curve,) = Level1.of(Run(tmp_path)).curves.values()
-    assert [("training" in point) for point in curve] == [False, True]
+    (member,) = Level1.of(Run(tmp_path)).members
+    assert [("training" in point) for point in member.curve] == [False, True]
 
 
 def test_a_plan_that_a_download_shrank_is_not_kept(small, tmp_path, monkeypatch):
     def plans(seconds):
-        monkeypatch.setattr("pipelines.members.fitting.seconds_of", lambda _: seconds)
+        monkeypatch.setattr("pipelines.fitting.first_level.seconds_of", lambda _: seconds)
         taxostack.fit(small[0], tmp_path, config=QUICK, time_limit=600)
         return Level1.of(Run(tmp_path)).plan.seconds, "plan" in kinds(units(tmp_path))
 
@@ -311,7 +338,7 @@ def test_two_networks_of_one_backbone_and_size_are_two_members(small, tmp_path):
     networks = [NETWORK, NETWORK | {"mode": "holdout"}, NETWORK]
     model = taxostack.fit(small[0], tmp_path, config=QUICK, networks=networks)
     names = ["tuned test_resnet@32", "tuned test_resnet@32 (2)"]
-    assert [model.card.members.networks[name].copies for name in names] == [3, 1]
+    assert [model.card.member(name).graph.copies for name in names] == [3, 1]
     assert set(names) < set(model.card.summary.layers)
     # The holdout network scores a fifth of the items, in whole groups. The stack has only those.
     stacked = len(set(model.folder.arrays(model.card.held_out_part)["item"]))
@@ -329,7 +356,7 @@ def test_a_learners_settings_are_in_its_key(small, tmp_path, monkeypatch):
 def test_photos_are_decoded_for_the_largest_backbone(small, tmp_path):
     trunks = [QUICK["trunks"][0] | {"size": 48}]
     model = taxostack.fit(small[0], tmp_path, config=QUICK, trunks=trunks, image_size=32)
-    assert model.card.members.side == 48
+    assert model.card.side == 48
 
 
 def test_thin_classes_are_named_once_and_not_suspected(small, tmp_path, cli):
@@ -355,11 +382,25 @@ def test_heads_learn_the_features_of_the_graph_that_predicts(
 ):
     monkeypatch.setattr("cnn.quantise.LEAST_COSINE", least_cosine)
     model = taxostack.fit(small[0], tmp_path, config=QUICK, int8=True, device="cpu")
-    ((name, trunk),) = model.card.members.trunks.items()
+    ((name, trunk),) = model.card.trunks.items()
     assert trunk.graph.int8 == (least_cosine < 1)
     state = Level1.of(run := Run(tmp_path))
     pixels = Items.load(run, state.items).scan.pixels[np.arange(20)]
     raw = OnnxEncoder.of(trunk.graph, model.folder)(pixels)
     predicted = Affine(**model.folder.arrays(trunk.projection_part))(raw)[:, : trunk.width]
-    learnt = np.load(run.units / state.features[name] / "features.npy")[:20]
+    learnt = state.trunks[name].read(run, "features")[:20]
     np.testing.assert_allclose(predicted, learnt, atol=2e-3)
+
+
+def test_photos_in_memory_fit_as_their_files_do(small, tmp_path, monkeypatch):
+    table = manifest(small[0])
+    items = table.groupby("id", sort=False)
+    photos = Photos.of([InMemory(Path(path).read_bytes()) for path in table.image])
+    ids, sizes, labels = list(items.groups), items.size().to_numpy(), items.label.first().tolist()
+    catalog = Catalog.build("memory", ids, sizes, photos, labels)
+    models = [taxostack.fit(table, tmp_path / "files", config=QUICK)]
+    monkeypatch.setattr("pipelines.fitting.stages.read_catalog", lambda *_: catalog)
+    models.append(taxostack.fit(table, tmp_path / "memory", config=QUICK))
+    pd.testing.assert_frame_equal(*(model.predict(small[1]) for model in models))
+    stored = Items.load(run := Run(tmp_path / "memory"), Level1.of(run).items)
+    assert stored.catalog.photos.read(3) == photos.read(3)

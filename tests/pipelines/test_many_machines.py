@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 import taxostack
-from pipelines.prediction.predictor import Request
+from pipelines.model.loaded import Request
 from taxostack_core.readers import read_catalog
-from taxostack_core.workers import run_units
+from taxostack_core.runtime.cluster import run_units
 from tests.support import QUICK
 
 ROOT = Path(__file__).parents[2]
@@ -27,10 +27,10 @@ import json, sys, numpy as np, torch
 from cnn import gradients, ranks
 from cnn.feeding import Feed
 from cnn.finetune import Classification, _logits
-from cnn.loop import Lessons, LoopSettings, Trainer
+from cnn.loop import Samples, LoopSettings, Trainer
 from cnn.networks import Headed
 from taxostack_core.config import Backbone
-from taxostack_core.row_sources import RowsInMemory
+from taxostack_core.numeric.row_sources import RowsInMemory
 
 gradients.has_bfloat16 = lambda device: False
 gradients.augment = lambda inputs, stage: inputs
@@ -38,7 +38,7 @@ ranks.join(True)
 random = np.random.default_rng(0)
 pixels = random.integers(256, size=(61, 32, 32, 3), dtype=np.uint8)
 labels, shares = random.integers(3, size=(61, 1)), np.ones((61, 1), "f")
-parts = [Lessons(r, (labels[r], shares[r])) for r in np.split(np.arange(61), [44])]
+parts = [Samples(r, (labels[r], shares[r])) for r in np.split(np.arange(61), [44])]
 torch.manual_seed(0)
 network = Headed(Backbone(name="test_convnext", size=32, pretrained=False), 0, 3)
 task = Classification(network, 1e-3, 0)
@@ -116,7 +116,7 @@ def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
                 for p in psutil.Process().children(recursive=True)
                 if p.name().startswith("ray::task")
             ]
-            if busy and any((tmp_path / "spread/units").glob("network-*.partial")):
+            if busy and any((tmp_path / "spread/units").glob("network_fold-*.partial")):
                 killed.append(busy[0].pid)
                 return busy[0].send_signal(signal.SIGKILL)
             time.sleep(0.02)
@@ -125,7 +125,7 @@ def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
     spread = taxostack.fit(small[0], tmp_path / "spread", config=settings, cluster=cluster)
     expected = taxostack.fit(small[0], tmp_path / "local", config=settings).predict(small[1])
     assert killed
-    monkeypatch.setattr("pipelines.prediction.shards.PHOTOS_PER_SHARD", 20)
+    monkeypatch.setattr("pipelines.model.shards.PHOTOS_PER_SHARD", 20)
     shards = list(spread.stream(read_catalog(small[1]), Request(), {}, cluster))
     assert len(shards) > 1
     pd.testing.assert_frame_equal(pd.concat(shards, ignore_index=True), expected, atol=0.02)

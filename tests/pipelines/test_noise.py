@@ -14,7 +14,7 @@ ALL_KINDS_OF_TREES = {"level2": ["lightgbm", "catboost", "extra_trees"], "level3
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr("pipelines.publish.write_report", lambda *_: None)
+    monkeypatch.setattr("pipelines.fitting.publish.write_report", lambda *_: None)
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 
 import taxostack
-from taxostack_core import ragged
-from taxostack_core.catalog import Catalog
-from taxostack_core.photos import PhotoBytes
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.taxonomy import Taxonomy
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.photos.sources import InMemory, Photos
 from taxostack_core.readers.scores import read_outside_scores
-from taxostack_core.taxonomy import Taxonomy
-from taxostack_core.topk import TopK
 from tests.support import QUICK, manifest
 
 SETTINGS = {"stack": QUICK["stack"]}
@@ -78,7 +78,7 @@ def test_a_mismatch_is_a_clear_error(small, tmp_path, column, value, message):
 def test_a_shuffled_file_is_read_in_parts(tmp_path, monkeypatch, per_photo):
     monkeypatch.setattr("taxostack_core.readers.scores.ROWS_AT_ONCE", 7)
     sizes, classes = np.array([2, 0, 1, 3, 0]), list("abcdefgh")
-    catalog = Catalog.build("items", list("01234"), sizes, PhotoBytes([b""] * 6))
+    catalog = Catalog.build("items", list("01234"), sizes, Photos.of([InMemory(b"")] * 6))
     owner = ragged.owners(catalog.offsets)
     ids = owner if per_photo else np.arange(5)
     dense = np.random.default_rng(0).dirichlet(np.ones(8), len(ids)).astype(np.float32)

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import taxostack
-from pipelines.prediction import batches
 from taxostack import UserError
-from taxostack_core.decode import decode
-from taxostack_core.onnx_runner import OnnxEncoder
+from taxostack_core.data import batches
+from taxostack_core.numeric.onnx_runner import OnnxEncoder
+from taxostack_core.photos.decode import decode
 from tests.support import manifest, write_photo
 
 
@@ -109,7 +109,10 @@ def test_a_precision_target(model, drawn, tmp_path):
         result["precision"] == pytest.approx((rows.label == truth)[rows.status == "ok"].mean())
         and result["precision"] > 0.7
     )
-    assert set(rows.label[rows.status == "broader"]) <= {"Triangle", "Square", "Disc"}
+    strict = model.predict(drawn[1], precision=0.9)
+    is_broader = strict.status == "broader"
+    shapes = pd.Series(truth).str.partition(" > ")[0]
+    assert is_broader.sum() > 5 and (strict.label == shapes)[is_broader].mean() > 0.8
     assert (rows.confidence >= rows.confidence_2).all() and (
         rows.confidence_2 >= rows.confidence_3
     ).all()
@@ -132,11 +135,11 @@ def test_a_photo_unlike_any_in_training_goes_to_review(run, drawn):
 def test_a_damaged_or_newer_model_gets_a_clear_message(run, damage):
     path = run / "model/model.json"
     index = json.loads(path.read_text())
-    part = run / "model" / index["card"]["memory_part"]
+    part = run / "model" / index["card"]["index_part"]
     if damage == "newer":
         index["format_version"] += 1
     if damage == "outside":
-        index["card"]["memory_part"] = f"../units/parts/{part.name}"
+        index["card"]["index_part"] = f"../units/parts/{part.name}"
     path.write_text(json.dumps(index)[: 50 if damage == "index" else None])
     if damage == "changed":
         part.write_bytes(part.read_bytes()[:-1] + b"\x55")
@@ -166,7 +169,7 @@ def test_a_student_answers_alone_and_is_the_default_export(run, drawn, tmp_path)
     (run / "level1.json").write_text(json.dumps(state))
     model = taxostack.distil(run, backbone="test_resnet", size=32)
     assert model.evaluate(drawn[1], student=True)["accuracy"] > 2 / 12
-    assert model.members.encoder.cache_info().currsize == 1
+    assert model.runtime.encoder.cache_info().currsize == 1
     session = onnxruntime.InferenceSession(taxostack.export(run, tmp_path / "out"))
     assert session.get_modelmeta().custom_metadata_map["member"] == "student"
 
@@ -179,7 +182,7 @@ def test_add_teaches_a_class_and_an_interruption_leaves_the_old_model(
     before = taxostack.load(run).predict(drawn[1])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "taxostack_core.model_folder.write_json",
+            "taxostack_core.store.model_folder.write_json",
             lambda *_: (_ for _ in ()).throw(KeyboardInterrupt),
         )
         taxostack.add(run, tmp_path / "new")

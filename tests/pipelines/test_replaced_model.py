@@ -5,10 +5,10 @@ import psutil
 import pytest
 
 import taxostack
-from pipelines.prediction import shards
-from pipelines.prediction.predictor import Request
-from taxostack_core.model_folder import ModelFolder, StoredCard
+from pipelines.model import shards
+from pipelines.model.loaded import Request
 from taxostack_core.readers import read_catalog
+from taxostack_core.store.model_folder import ModelFolder, StoredCard
 from tests.support import manifest
 
 
@@ -34,7 +34,7 @@ def test_a_loaded_model_answers_as_before_an_add(run, model, drawn, monkeypatch,
     assert not taxostack.load(run).predict(table, cascade=False).equals(expected)
     pd.testing.assert_frame_equal(here.predict(table, cascade=False), expected)
     monkeypatch.setattr(shards, "run_units", lambda work, jobs, *_: map(work, jobs))
-    monkeypatch.setattr(shards, "cluster_has_gpus", lambda _: False)
+    monkeypatch.setattr(shards, "cluster_gpus", lambda _: 0)
     for predictor, runs_here in ((taxostack.load(run), False), (on_cluster, True)):
         rows = pd.concat(predictor.stream(read_catalog(table), Request(cascade=False), {}, "mock"))
         assert ("run here" in capsys.readouterr().err) == runs_here

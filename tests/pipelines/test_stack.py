@@ -7,17 +7,20 @@ import pytest
 
 from benchmarks.scale import class_sizes
 from benchmarks.simulation import record_level1, shape_of, simulate
-from pipelines.evidence import member_answers
-from pipelines.held_out import held_out_cases
-from pipelines.items import Items
-from pipelines.prediction.predictor import Predictor
-from pipelines.stages import fit_stack
-from pipelines.state import Level1
+from features.target_rates import RATE_COLUMNS
+from pipelines.fitting.held_out import held_out_cases
+from pipelines.fitting.stages import fit_stack
+from pipelines.fitting.state import FittedMember, Level1
+from pipelines.members.outside import OutsideMember
+from pipelines.model.evidence import member_answers
+from pipelines.model.predictor import Predictor
 from stacking.cross_fit import Problem
-from taxostack_core.clock import Deadline
 from taxostack_core.config import load_config
-from taxostack_core.run_store import Run
-from taxostack_core.topk import mix
+from taxostack_core.data.items import Items
+from taxostack_core.numeric.topk import mix
+from taxostack_core.numeric.vectors import unit_length
+from taxostack_core.runtime.clock import Deadline
+from taxostack_core.store.run_store import Run
 
 CLASSES = 20
 SETTINGS = {
@@ -34,9 +37,9 @@ def planted():
     return data.take(np.flatnonzero(~is_test)), data.take(np.flatnonzero(is_test))
 
 
-def cases_of(folder, train):
+def cases_of(folder, train, **settings):
     run = Run(folder)
-    state = record_level1(run, train, CLASSES, load_config(SETTINGS))
+    state = record_level1(run, train, CLASSES, load_config(SETTINGS, **settings))
     return held_out_cases(run, state, Items.load(run, state.items))
 
 
@@ -54,10 +57,7 @@ def accuracies(folder, train, test, classes=CLASSES, **settings):
     run, config = Run(folder), load_config(SETTINGS, **settings)
     fit_stack(run, record_level1(run, train, classes, config), Deadline())
     model = Predictor(folder)
-    observed = (
-        test.observed if config.evidence.id_prior else replace(test.observed, id_numbers=None)
-    )
-    layers = model.stack.layers(observed, model.memory.recall(observed))
+    layers = model.stack.layers(test.observed, model.index.look_up(test.observed))
     return {name: (top.best == test.labels).mean() for name, top in layers.items()}
 
 
@@ -85,35 +85,40 @@ def test_class_frequency_counts_the_items_that_the_learners_do_not_sample(tmp_pa
     assert counted > without + 0.005
 
 
-def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkeypatch):
-    train = planted[0].take(np.arange(600))
+@pytest.mark.parametrize("proposing", [True, False])
+def test_an_items_label_never_reaches_its_own_features(planted, tmp_path, monkeypatch, proposing):
+    """Target rates are counted from the other folds' rows. Those rows' candidates and blend
+    weights may stem from this fold, so the rates are checked with one member and no proposals."""
+    train, settings = planted[0].take(np.arange(600)), {}
+    if not proposing:
+        scores = dict([next(iter(train.observed.scores.items()))])
+        train = replace(train, observed=replace(train.observed, scores=scores))
+        settings = {"evidence": {"hashes": False, "neighbours": False}}
+    vectors = np.random.default_rng(0).normal(size=(20_000, 8)).astype(np.float32)
+    monkeypatch.setattr(
+        "pipelines.fitting.held_out._Builder._vectors", lambda *_: {"looks": unit_length(vectors)}
+    )
     monkeypatch.setattr(
         "benchmarks.simulation.assign_folds",
         lambda labels, *_: np.arange(len(labels), dtype=np.int16) % 3,
     )
-    before = cases_of(tmp_path, train)
     changed = np.arange(600) % 3 == 0
-    after = cases_of(
-        tmp_path,
-        replace(train, labels=np.where(changed, (train.labels + 1) % CLASSES, train.labels)),
+    relabelled = replace(
+        train, labels=np.where(changed, (train.labels + 1) % CLASSES, train.labels)
     )
+    before, after = (cases_of(tmp_path, data, **settings) for data in (train, relabelled))
+    # Which constant columns are dropped depends on every fold.
+    names = set(before.columns) & set(after.columns) - (set(RATE_COLUMNS) if proposing else set())
 
     def features(cases, items):
         rows = items[cases.item][cases.candidates.owner]
         table = dict(zip(cases.columns, cases.problem.tables()[0][rows].T, strict=True))
-        # Which constant columns are dropped depends on every fold.
-        shared = set(before.columns) & set(after.columns)
-        own = {name: table[name] for name in shared if "hash" in name or name == "mean"}
-        return (
-            own
-            | {"classes": cases.candidates.classes[rows]}
-            | {n: v.values[rows] for n, v in cases.priors.items()}
-        )
+        priors = {name: column.values[rows] for name, column in cases.priors.items()}
+        return {n: table[n] for n in names} | priors | {"classes": cases.candidates.classes[rows]}
 
-    assert features(before, changed)["hash_total"].any()
     np.testing.assert_equal(features(before, changed), features(after, changed))
-    with pytest.raises(AssertionError):
-        np.testing.assert_equal(features(before, ~changed), features(after, ~changed))
+    for name in ("hash_total", "looks_votes", "id_share") if proposing else RATE_COLUMNS:
+        assert not np.array_equal(features(before, ~changed)[name], features(after, ~changed)[name])
 
 
 def test_an_item_whose_class_is_no_candidate_is_an_error(planted, tmp_path):
@@ -151,16 +156,16 @@ def test_members_trained_once_reach_the_trees_as_the_one_that_they_learnt(plante
     )
     run, config = Run(tmp_path), load_config(SETTINGS, stack={"routes": "both"})
     state = record_level1(run, alone, CLASSES, config)
-    state.members.outside.append(second)
+    state.members.append(FittedMember(card=OutsideMember(name=second)))
     fit_stack(run, state, Deadline())
     model = Predictor(tmp_path)
-    recall = model.memory.recall(test.observed)
-    together = model.stack.layers(test.observed, recall)
+    lookup = model.index.look_up(test.observed)
+    together = model.stack.layers(test.observed, lookup)
     model.stack.card.weights, model.stack.card.trained_once = {first: 1}, []
 
     def stacked(scores):
         observed = replace(test.observed, scores={first: scores})
-        return model.stack.layers(observed, recall)["level3 joint"]
+        return model.stack.layers(observed, lookup)["level3 joint"]
 
     expected = {
         "joint": stacked(mix([one, other])),

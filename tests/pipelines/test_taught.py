@@ -8,7 +8,8 @@ import pytest
 
 import taxostack
 from pipelines import level3
-from pipelines.command import run_command
+from pipelines.command_line.app import run_command
+from pipelines.fitting import student_training
 from tests.support import QUICK, manifest, write_photo
 
 SETTINGS = QUICK | {"pretrained": False}
@@ -73,7 +74,7 @@ def test_taking_a_label_back_restores_the_heads(run, small):
 
     def head():
         model = taxostack.load(run)
-        return model.folder.arrays(model.card.members.heads["test_resnet@32"].part)["weight"]
+        return model.folder.arrays(model.card.member("test_resnet@32").part)["weight"]
 
     before = head()
     taxostack.add(run, item)
@@ -133,13 +134,14 @@ def test_a_student_is_scored_on_photos_that_it_did_not_learn(tmp_path, monkeypat
     for number in range(16):
         write_photo(tmp_path / f"data/{number // 2}/{number}.png", number)
     taxostack.fit(tmp_path / "data", tmp_path / "run", config=SETTINGS, training={"max_epochs": 1})
-    from pipelines.members import student
 
-    jobs, train = [], student.train_classifier
-    monkeypatch.setattr(student, "train_classifier", lambda job: jobs.append(job) or train(job))
+    jobs, train = [], student_training.train_classifier
+    monkeypatch.setattr(
+        student_training, "train_classifier", lambda job: jobs.append(job) or train(job)
+    )
     model = taxostack.distil(tmp_path / "run", backbone="test_resnet", size=32)
     scored = model.folder.arrays(model.card.student.held_out_part)["truth/labels"]
-    lessons, validation = jobs[0].lessons, jobs[0].validation
+    lessons, validation = jobs[0].samples, jobs[0].validation
     assert len(scored) == len(validation) == 16 - len(lessons) > 0
     assert not set(lessons.rows) & set(validation.rows)
     assert set(lessons.rows // 2) == set(range(8))

@@ -17,7 +17,10 @@ import pytest
 
 import taxostack
 from pipelines import level2, level3
-from pipelines.command import run_command
+from pipelines.command_line.app import run_command
+from pipelines.fitting.state import Level1
+from pipelines.model.card import ModelCard
+from taxostack_core.config import EvidenceSettings
 from tests.support import QUICK, kinds, manifest, units
 
 
@@ -52,6 +55,16 @@ def test_an_encoder_answers_as_it_did(released):
     np.testing.assert_allclose(np.stack(rows.vector), np.stack(expected.vector), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("stored", "file"), [(ModelCard, "student/model/model.json"), (Level1, "student/level1.json")]
+)
+def test_a_migration_leaves_no_field_to_todays_default(released, stored, file):
+    old = json.loads(Path(file).read_text())
+    new = stored.migrations[1](old.get("card", old))
+    assert set(stored.model_fields) <= set(new)
+    assert set(EvidenceSettings.model_fields) == set(new["evidence"]["settings"])
+
+
 SETTINGS = QUICK | {"image_size": 16}
 
 
@@ -62,7 +75,7 @@ def test_later_commands_take_up_a_released_run(released, cli):
         assert cli("student", entry=lambda stage=stage: run_command(stage.main))[0] == 0
     after = taxostack.load("student")
     assert after.card.student == before.card.student
-    assert after.card.members.names == before.card.members.names
+    assert list(after.card.stack.weights) == list(before.card.stack.weights)
     assert after.evaluate("data/more.csv")["accuracy"] == 1
     assert after.evaluate("data/test.csv")["accuracy"] > 0.6
 

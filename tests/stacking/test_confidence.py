@@ -5,8 +5,8 @@ from stacking.calibration import calibrated, calibration_inputs, fit_calibration
 from stacking.policy import CASCADE_LOSS, Answer, Truth, fit_policy, nested_decisions, overruled
 from stacking.precision import NEVER, best_categories, supported_acceptance
 from stacking.statistics import effective_count, expected_clump, wilson_interval
-from taxostack_core.taxonomy import Taxonomy
-from taxostack_core.topk import TopK
+from taxostack_core.data.taxonomy import Taxonomy
+from taxostack_core.numeric.topk import TopK
 
 TAXONOMY = Taxonomy.of(["A > B > x", "A > B > y", "A > z", "w"])
 

@@ -4,13 +4,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from stacking.blending import mixture_weights, route_weights
 from stacking.cross_fit import Problem, cross_fit
-from stacking.examples import Examples
-from stacking.heads import Moments, head_scores
+from stacking.heads.discriminant import Moments
 from stacking.learners import LEARNERS
-from taxostack_core.folds import NEVER_TRAINED_ON
-from taxostack_core.run_store import Run
-from taxostack_core.topk import TopK, softmax
-from taxostack_core.vectors import Affine
+from stacking.tree_rows import TreeRows
+from taxostack_core.data.folds import NEVER_TRAINED_ON
+from taxostack_core.numeric.probability import softmax
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.numeric.vectors import Affine, top_of_softmax
+from taxostack_core.store.run_store import Run
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -22,7 +23,7 @@ def test_a_learner_corrects_the_layer_below_and_keeps_what_it_knew(name, tmp_pat
     chance = np.where(table[:, 1], 1, table[:, 0])
     target = (random.random(6000) < chance).astype(np.float32)
     learner = LEARNERS[name]
-    score = learner.load(learner.fit(Examples(table[:5000], target[:5000], np.array([0, 1, 0]), 0)))
+    score = learner.load(learner.fit(TreeRows(table[:5000], target[:5000], np.array([0, 1, 0]), 0)))
     assert np.abs(score(table[5000:]) - chance[5000:]).mean() < 0.07
     assert score(table[table[:, 1] > 0]).mean() > 0.9
     assert not list(tmp_path.iterdir())
@@ -35,7 +36,7 @@ def test_sampling_the_easy_rows_of_a_large_table_leaves_probabilities_true(name)
     is_rare = np.arange(220_000) % 2
     table = np.column_stack([np.where(is_rare, 0.02, 0.5), is_rare]).astype(np.float32)
     target = (random.random(len(table)) < np.where(is_rare, 0.1, 0.5)).astype(np.float32)
-    examples = Examples.of(table, target, np.ones(len(table), bool), np.zeros(2, int), seed=1)
+    examples = TreeRows.of(table, target, np.ones(len(table), bool), np.zeros(2, int), seed=1)
     assert len(examples.table) < 0.7 * len(table)
     score = LEARNERS[name].load(LEARNERS[name].fit(examples))
     assert score(table[:2]).tolist() == pytest.approx([0.5, 0.1], abs=0.015)
@@ -44,7 +45,7 @@ def test_sampling_the_easy_rows_of_a_large_table_leaves_probabilities_true(name)
 def test_rows_held_out_of_a_large_table_are_never_examples():
     table = np.column_stack([np.full(300_000, 0.01), np.arange(300_000)])
     known = np.arange(300_000) % 5 > 0
-    examples = Examples.of(table, np.zeros(300_000), known, np.zeros(2), 0)
+    examples = TreeRows.of(table, np.zeros(300_000), known, np.zeros(2), 0)
     assert known[examples.table[:, 1].astype(int)].all()
     assert examples.weight.sum() == pytest.approx(known.sum(), rel=0.02)
 
@@ -84,7 +85,7 @@ def test_sparse_head_scores_are_the_top_of_the_softmax(classes):
         random.normal(size=(8, classes)).astype(np.float32), np.full(classes, -200, np.float32)
     )
     features = random.normal(size=(30, 8))
-    quick, plain = head_scores(head, features), TopK.from_dense(softmax(head(features)))
+    quick, plain = top_of_softmax(head(features)), TopK.from_dense(softmax(head(features)))
     np.testing.assert_array_equal(quick.classes, plain.classes)
     np.testing.assert_allclose(quick.scores, plain.scores, atol=1e-6)
 
@@ -117,7 +118,7 @@ def test_no_learner_inverts_a_monotone_column(name):
     table = np.column_stack([np.full(2000, 0.5), np.arange(2000) % 2]).astype(np.float32)
 
     def gain(monotone):
-        examples = Examples(table, 1 - table[:, 1], np.array([1, monotone]), 0)
+        examples = TreeRows(table, 1 - table[:, 1], np.array([1, monotone]), 0)
         return np.diff(LEARNERS[name].load(LEARNERS[name].fit(examples))(table[:2])).item()
 
     assert gain(-1) < -0.5 and gain(1) > -1e-6

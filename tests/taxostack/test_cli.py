@@ -88,7 +88,7 @@ def test_a_killed_fit_resumes_to_the_same_predictions(small, tmp_path):
         "--config",
         settings,
     ]
-    for stop, stage in ((signal.SIGKILL, "network-*.partial"), (signal.SIGINT, "cases-*")):
+    for stop, stage in ((signal.SIGKILL, "network_fold-*.partial"), (signal.SIGINT, "cases-*")):
         with subprocess.Popen(
             command,
             env=environment,

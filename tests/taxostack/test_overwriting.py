@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import taxostack
-from taxostack_core.output import write_table
-from taxostack_core.storage import replacing
+from taxostack_core.store.files import replacing
+from taxostack_core.store.output import write_table
 from tests.support import QUICK, manifest
 
 
@@ -89,8 +89,8 @@ def test_a_full_disk_is_one_message(tmp_path, python, rows):
     (tmp_path / "p.xlsx").write_text("old")
     script = f"""
 import openpyxl, pandas, pathlib, resource
-from pipelines.command import run_command
-from taxostack_core.output import write_table
+from pipelines.command_line.app import run_command
+from taxostack_core.store.output import write_table
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 frame = pandas.DataFrame({{"id": ["x"] * {rows}}})
 run_command(lambda: write_table(pathlib.Path("p.xlsx"), [frame]))

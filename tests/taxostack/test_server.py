@@ -11,9 +11,9 @@ import pytest
 import uvicorn
 
 import taxostack
-from taxostack.server.app import LOOPBACK, create_app
-from taxostack.server.batcher import Batcher
-from taxostack.server.protocol import TimedProtocol
+from taxostack.web.app import LOOPBACK, create_app
+from taxostack.web.batcher import Batcher
+from taxostack.web.protocol import TimedProtocol
 from taxostack_core import limits
 from taxostack_core.limits import MAX_REQUEST_BYTES
 from tests.support import encoded, manifest, noise
@@ -128,13 +128,13 @@ def test_a_stalled_or_trickling_request_gets_408(client, monkeypatch, start):
 def test_a_full_server_refuses_and_then_drops_a_stalled_upload(client, monkeypatch, limit, value):
     photo = uploads(encoded(noise(0)))
     monkeypatch.setattr(limits, limit, value)
-    monkeypatch.setattr("taxostack.server.uploads.QUIET_SECONDS", 99)
+    monkeypatch.setattr("taxostack.web.uploads.QUIET_SECONDS", 99)
     with stalled(client, UPLOAD_START + bytes(5000)) as raw:
         for _ in range(3):
             assert client.get("/health").status_code == 200
         refused = client.post("/predict", files=photo)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
-        monkeypatch.setattr("taxostack.server.uploads.QUIET_SECONDS", 0)
+        monkeypatch.setattr("taxostack.web.uploads.QUIET_SECONDS", 0)
         assert [client.post("/predict", files=photo).status_code for _ in range(4)] == [200] * 4
         assert b" 408 " in raw.recv(100)
 
@@ -144,9 +144,9 @@ def test_the_server_moves_to_a_new_model_once_it_loads(run, drawn, monkeypatch, 
     photo, away = uploads(Path(table.image[0]).read_bytes()), run / "away"
     with serving(taxostack.load(run)) as client, ThreadPoolExecutor(4) as pool:
         taxostack.add(run, table)
-        part = run / "model" / taxostack.load(run).card.memory_part
+        part = run / "model" / taxostack.load(run).card.index_part
         part.rename(away)
-        monkeypatch.setattr("taxostack.server.latest.RETRY_SECONDS", 0)
+        monkeypatch.setattr("taxostack.web.latest.RETRY_SECONDS", 0)
         assert client.post("/predict", files=photo).status_code == 200
         assert client.get("/health").json()["classes"] == 12
         assert capsys.readouterr().err.count("Still serving the old model") == 1

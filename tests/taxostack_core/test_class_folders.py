@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from taxostack_core.config import Columns
+from taxostack_core.config import ColumnNames
 from taxostack_core.errors import UserError
 from taxostack_core.readers import read_catalog
 from tests.support import write_photo
@@ -41,9 +41,9 @@ def test_labels_beside_the_photos(tmp_path, capsys, suffix):
     path.write_text(text.replace("label", "text"))
     assert read_catalog(tmp_path).taxonomy.labels == ("batch0", "batch1", "unlisted")
     assert "Labels come from the folders" in capsys.readouterr().err
-    assert read_catalog(tmp_path, Columns(label="text")).taxonomy.labels == ("x", "y")
+    assert read_catalog(tmp_path, ColumnNames(label="text")).taxonomy.labels == ("x", "y")
     with pytest.raises(UserError, match="no column 'kind'"):
-        read_catalog(tmp_path, Columns(label="kind"))
+        read_catalog(tmp_path, ColumnNames(label="kind"))
 
 
 def test_links_repeat_no_photo(tmp_path):

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin, TiffImagePlugin
 from pillow_heif import register_heif_opener
 
-from taxostack_core import decode as decode_module
-from taxostack_core.budget import Budget
-from taxostack_core.decode import decode, picture
 from taxostack_core.errors import UnreadablePhoto
+from taxostack_core.photos import decode as decode_module
+from taxostack_core.photos.decode import decode, picture
+from taxostack_core.runtime.budget import Budget
 from tests.support import encoded, noise
 
 register_heif_opener()
@@ -197,7 +197,7 @@ def settings():
     limits = Image.MAX_IMAGE_PIXELS, Image._decompression_bomb_check, Png.MAX_TEXT_CHUNK
     return limits, Png.PngStream, dict(Image.OPEN), [f for f in warnings.filters if "PIL" in str(f)]
 before = settings()
-from taxostack_core.decode import decode
+from taxostack_core.photos.decode import decode
 assert settings() == before
 Image.MAX_IMAGE_PIXELS = 10
 for name in ("JPEG", "TIFF", "WEBP", "AVIF", "HEIF"):
@@ -323,14 +323,14 @@ def test_limits_hold_under_a_memory_cap(tmp_path, python):
             file.truncate(2**31)
     script = """
 import resource, psutil
-from taxostack_core.decode import decode
-from taxostack_core.photos import PhotoFiles
+from taxostack_core.photos.decode import decode
+from taxostack_core.photos.sources import Photos
 from taxostack_core.readers import read_catalog
 cap = psutil.Process().memory_info().vms + 200 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for name in ("large.jpg", "fits.png", "too_large.png", "bomb.png", "huge.jpg", "huge.bson"):
     try:
-        photos = read_catalog(name).photos if "bson" in name else PhotoFiles.whole([name])
+        photos = read_catalog(name).photos if "bson" in name else Photos.in_files([name])
         print(decode(photos.read(0), 32).max())
     except Exception as error:
         print(error)
@@ -349,8 +349,9 @@ def test_a_thread_does_not_keep_a_large_photos_memory(tmp_path, python):
     (tmp_path / "large.png").write_bytes(png(5000, 5000, 8, 4, bytes(5000 * 10_001)))
     script = """
 import pathlib, psutil
-from taxostack_core.decode import decode
-from taxostack_core.workers import keep_freed_memory, threads
+from taxostack_core.photos.decode import decode
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.threads import threads
 keep_freed_memory()
 before = psutil.Process().memory_info().rss
 threads().submit(decode, pathlib.Path("large.png").read_bytes(), 32).result()

@@ -10,14 +10,14 @@ import pytest
 from openpyxl import load_workbook
 
 from taxostack_core.config import load_config
-from taxostack_core.decode import decode
+from taxostack_core.data.scan import scan
 from taxostack_core.errors import UserError
-from taxostack_core.output import write_table
+from taxostack_core.photos.decode import decode
 from taxostack_core.readers import read_catalog
-from taxostack_core.run_store import Run, claim_run
-from taxostack_core.scan import scan
-from taxostack_core.storage import writing_rows
-from taxostack_core.workers import in_children
+from taxostack_core.runtime.processes import in_children
+from taxostack_core.store.files import writing_rows
+from taxostack_core.store.output import write_table
+from taxostack_core.store.run_store import Run, claim_run
 from tests.support import encoded, noise, write_photo
 
 TEXT = ["=1+1", "@cmd", "+x", "-2+3", "-5", "007", "NA", str(2**63), "a\rb"]
@@ -79,7 +79,7 @@ def test_scan_skips_what_is_unreadable_and_swaps_nothing(
     tmp_path, monkeypatch, cache_gb, in_processes
 ):
     if in_processes:
-        monkeypatch.setattr("taxostack_core.scan.PHOTOS_WORTH_PROCESSES", 0)
+        monkeypatch.setattr("taxostack_core.data.scan.PHOTOS_WORTH_PROCESSES", 0)
     for name, seed in {"a": 1, "b": 2, "copy": 1, "c": 3}.items():
         write_photo(tmp_path / f"{name}.png", seed)
     (tmp_path / "empty.png").touch()

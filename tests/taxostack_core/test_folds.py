@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taxostack_core.folds import assign_folds
-from taxostack_core.lookalikes import lookalike_folds
-from taxostack_core.vectors import unit_length
+from taxostack_core.data.folds import assign_folds
+from taxostack_core.data.lookalikes import lookalike_folds
+from taxostack_core.numeric.vectors import unit_length
 
 
 @given(

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from taxostack_core.config import Columns
+from taxostack_core.config import ColumnNames
 from taxostack_core.errors import UserError
-from taxostack_core.photos import photo_hash
+from taxostack_core.photos.sources import photo_hash
 from taxostack_core.readers import read_catalog, read_new_catalog
 from tests.support import write_photo
 
@@ -49,7 +49,7 @@ def contents(catalog, base):
 
 def read_text(tmp_path, text, **columns):
     (tmp_path / "m.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_catalog(tmp_path / "m.csv", Columns(**columns))
+    return read_catalog(tmp_path / "m.csv", ColumnNames(**columns))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_named_columns_and_groups(tmp_path):
 
 def test_new_data_may_use_the_fits_columns_or_the_usual_ones(tmp_path):
     photo = str(write_photo(tmp_path / "a.png"))
-    trained_with = Columns(id="sku", image=["pics"], group="parent")
+    trained_with = ColumnNames(id="sku", image=["pics"], group="parent")
     for frame in (
         pd.DataFrame({"sku": ["s"], "pics": [photo]}),
         pd.DataFrame({"id": ["s"], "image": [photo]}),
@@ -181,7 +181,7 @@ def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
 def test_mostly_missing_paths_show_one_as_resolved(tmp_path):
     (tmp_path / "m.csv").write_text(CLEAN)
     with pytest.raises(UserError, match=f"{tmp_path}/p/a.jpg"):
-        read_new_catalog(tmp_path / "m.csv", Columns(), None)
+        read_new_catalog(tmp_path / "m.csv", ColumnNames(), None)
 
 
 words = st.text('ab7 0,;|"\t=é', min_size=1, max_size=6).map(str.strip).filter(bool)
@@ -198,7 +198,7 @@ def test_any_ids_and_labels_survive(tmp_path_factory, labels, delimiter, encodin
         csv.writer(file, delimiter=delimiter).writerows(
             [HEADER, *([i, "a.jpg", c] for i, c in labels.items())]
         )
-    assert contents(read_catalog(path, Columns(encoding=encoding)), path.parent) == [
+    assert contents(read_catalog(path, ColumnNames(encoding=encoding)), path.parent) == [
         (i, ["a.jpg"], c) for i, c in labels.items()
     ]
 
@@ -318,3 +318,11 @@ def test_damaged_bson_is_read_or_refused(tmp_path_factory, damage):
         assert [
             photo_hash(photos.read(row)) for row in range(len(photos))
         ] == photos.hashes.tolist()
+
+
+def test_other_columns_and_items_without_a_photo_are_carried(tmp_path):
+    rows = "id,image,label,title,price\na,1.jpg,x,Mug,007\na,2.jpg,x,,\nb,,y,Cap,2.50\n"
+    catalog = read_text(tmp_path, rows)
+    assert catalog.columns.to_dict("list") == {"title": ["Mug", "Cap"], "price": ["007", "2.50"]}
+    assert catalog.offsets.tolist() == [0, 2, 2]
+    assert catalog.take(np.array([1])).columns.title.tolist() == ["Cap"]

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taxostack_core import ragged
-from taxostack_core.candidates import Candidates
-from taxostack_core.topk import TopK, fit_temperature, mix, softmax
-from taxostack_core.vectors import nearest
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.candidates import Candidates
+from taxostack_core.numeric.probability import fit_temperature, softmax
+from taxostack_core.numeric.topk import TopK, mix
+from taxostack_core.numeric.vectors import nearest
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-1, 8), st.integers(1, 9)), min_size=1))

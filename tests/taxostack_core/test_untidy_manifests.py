@@ -8,11 +8,11 @@ import pytest
 from openpyxl import Workbook
 from openpyxl.styles import Font
 
-from taxostack_core.config import Columns, read_settings
+from taxostack_core.config import ColumnNames, read_settings
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.readers import read_catalog, read_new_catalog
 from taxostack_core.readers.scores import read_outside_scores
-from taxostack_core.taxonomy import Taxonomy
 from tests.support import write_photo
 
 
@@ -79,11 +79,11 @@ def test_another_encoding_must_be_named(tmp_path, label, encoding):
     (path := tmp_path / "m.csv").write_bytes(text.encode(encoding))
     with pytest.raises(UserError, match=r"row 3: .* --encoding cp1252"):
         read_catalog(path)
-    assert read_catalog(path, Columns(encoding=encoding)).taxonomy.names([0, 1]).tolist() == sorted(
-        ["x", label]
-    )
+    assert read_catalog(path, ColumnNames(encoding=encoding)).taxonomy.names(
+        [0, 1]
+    ).tolist() == sorted(["x", label])
     path.write_bytes(text.encode("utf-8-sig"))
-    assert label in read_catalog(path, Columns(encoding=encoding)).taxonomy.labels
+    assert label in read_catalog(path, ColumnNames(encoding=encoding)).taxonomy.labels
 
 
 def test_a_cut_letter_and_an_unknown_encoding_are_named(tmp_path):
@@ -91,16 +91,16 @@ def test_a_cut_letter_and_an_unknown_encoding_are_named(tmp_path):
     with pytest.raises(UserError, match=r"row 3: 'b\.jpg,Caf"):
         read_catalog(path)
     with pytest.raises(UserError, match="'western' is not an encoding"):
-        read_catalog(path, Columns(encoding="western"))
+        read_catalog(path, ColumnNames(encoding="western"))
 
 
 def test_a_fits_encoding_is_not_remembered(tmp_path):
     write_photo(tmp_path / "a.jpg")
     (path := tmp_path / "m.csv").write_bytes("image,label\na.jpg,Thé\n".encode())
-    assert read_new_catalog(path, Columns(encoding="cp1252"), None, True).taxonomy.labels == (
+    assert read_new_catalog(path, ColumnNames(encoding="cp1252"), None, True).taxonomy.labels == (
         "Thé",
     )
-    assert "cp1252" not in Columns(encoding="cp1252").model_dump_json()
+    assert "cp1252" not in ColumnNames(encoding="cp1252").model_dump_json()
 
 
 def test_spacing_in_a_path_makes_no_class():
@@ -115,14 +115,13 @@ def test_spacing_in_a_path_makes_no_class():
 
 
 @pytest.mark.parametrize(
-    "names",
-    [("sku", "image", "kind"), ("sku", "front", "label"), ("id", "front", "kind")],
+    "names", [("sku", "image", "kind"), ("sku", "front", "label"), ("id", "front", "kind")]
 )
 @pytest.mark.parametrize("labelled", [False, True])
 def test_each_role_finds_its_own_column(tmp_path, names, labelled):
     photo = str(write_photo(tmp_path / "a.png"))
     frame = pd.DataFrame([["s", photo, "x"], ["t", photo, "y"]], columns=names)
-    fit = Columns(id="sku", image=["front", "back"], label="kind", group="parent")
+    fit = ColumnNames(id="sku", image=["front", "back"], label="kind", group="parent")
     assert list(read_new_catalog(frame, fit, None, labelled).ids) == ["s", "t"]
     with pytest.raises(UserError, match="no column 'code'"):
         read_new_catalog(frame, fit, {"id": "code"}, labelled)
@@ -202,7 +201,7 @@ def test_deep_nesting(tmp_path, depth):
 
 
 def test_one_item_may_lack_its_photo():
-    assert len(read_new_catalog(pd.DataFrame({"image": ["gone.jpg"]}), Columns(), None)) == 1
+    assert len(read_new_catalog(pd.DataFrame({"image": ["gone.jpg"]}), ColumnNames(), None)) == 1
 
 
 def test_a_path_may_differ_in_case_from_just_one_file(tmp_path):
@@ -210,7 +209,7 @@ def test_a_path_may_differ_in_case_from_just_one_file(tmp_path):
         write_photo(tmp_path / name)
     rows = [["image"], ["p/a.jpg"], ["P/b.jpg"], ["p/B.jpg"], ["x/" * 2000]]
     catalog = read_catalog(plain(tmp_path / "m.csv", rows), labelled=False)
-    assert catalog.photos.paths[:3].tolist() == [
+    assert catalog.photos.source_names[:3] == [
         f"{tmp_path}/P/{name}" for name in ("a.JPG", "b.jpg", "B.jpg")
     ]
 

@@ -1,0 +1,1 @@
+"""What the `taxostack` command and the `python -m pipelines...` commands share."""

@@ -1,0 +1,152 @@
+"""Carries out level 1: the plan, trunks, folds and members, in that order. It imports torch."""
+
+from contextlib import suppress
+
+from cnn import ranks
+from cnn.backbone import fetch_weights
+from cnn.devices import pick_device
+from features.index import EvidenceChoice
+from pipelines.fitting.folds import outside_folds, own_folds, read_outside
+from pipelines.fitting.members import fit_members
+from pipelines.fitting.planner import SLOW_DOWNLOAD, Planner, default_time_limit, describe
+from pipelines.fitting.state import Level1
+from pipelines.fitting.succession import require_additions_kept
+from pipelines.fitting.training_data import read_training_photos, thin_classes
+from pipelines.fitting.trunks import TrunkRunner
+from pipelines.members.plan import Plan
+from pipelines.members.training_set import FittedTrunk, TrainingSet
+from pipelines.model.taught import Taught
+from taxostack_core.config import Backbone, Config
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.items import Items
+from taxostack_core.errors import UserError
+from taxostack_core.runtime.allocator import keep_freed_memory
+from taxostack_core.runtime.clock import Deadline, OutOfTime, duration, seconds_of
+from taxostack_core.runtime.progress import say
+from taxostack_core.store.run_store import Run
+
+# Kept back from a trunk that may be given up, for the heads on the others.
+HEAD_SECONDS = 2
+PLANNED_FROM = {
+    "preset", "backbones", "trunks", "networks", "scores", "time_limit", "pretrained", "image_size",
+    "int8",
+}  # fmt: skip
+
+
+class Level1Fit:
+    """Holds what the steps share: the photos, the deadline and the trunks that were timed."""
+
+    def __init__(self, run: Run, catalog: Catalog, config: Config, started: float) -> None:
+        self.run, self.catalog, self.device = run, catalog, pick_device(config.device)
+        self.outside, self.taught = read_outside(config.scores, catalog), Taught.recorded(run)
+        # Outside scores do not cover what was taught, so then the finished model learns it.
+        joining = None if self.outside else self.taught
+        self.scanned, self.placeholders = read_training_photos(run, catalog, joining, config)
+        is_planned = config.trunks is None and config.networks is None and not config.scores
+        if config.preset == "auto" and is_planned and config.time_limit is None:
+            config = config.changed(time_limit=default_time_limit(len(self.scanned.pixels)))
+        self.config, self.deadline = config, Deadline.after(config.time_limit, started)
+        self.runners: dict[Backbone, TrunkRunner] = {}
+        self.download_seconds = 0.0
+
+    def fit(self, unlabelled: Catalog | None) -> Level1:
+        run, config, scanned = self.run, self.config, self.scanned
+        includes = require_additions_kept(run, scanned, self.placeholders)
+        plan, notes = self._plan(), thin_classes(scanned.catalog)
+        deadline = self.deadline.less(plan.stack_seconds)
+        trunks = self._run_trunks(plan, deadline)
+        if len(trunks) < len(plan.trunks):
+            slow, plan.networks = plan.trunks[len(trunks)], []
+            notes.append(f"{slow.title} ran more slowly than measured, and was left out.")
+        if self.outside:
+            kept = self.catalog.items_with(scanned.readable)
+            folds = outside_folds(self.outside[0], kept, scanned.catalog.groups)
+        else:
+            folds = own_folds(run, config, scanned, next(iter(trunks.values()), None), unlabelled)
+        outside = {f"outside {file.name}": file.scores[scanned.readable] for file in self.outside}
+        data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside)
+        members, late = fit_members(data, deadline)
+        run.drop_units("photos", keep={scanned.folder})
+        return Level1(
+            config=config,
+            plan=plan,
+            evidence=EvidenceChoice.of(config.evidence),
+            items=data.items.store(run),
+            trunks=trunks,
+            members=members,
+            notes=notes + late,
+            placeholders=self.placeholders,
+            includes=includes,
+        )
+
+    def runner(self, spec: Backbone) -> TrunkRunner:
+        self._download(spec)
+        tries_int8 = self.config.int8 and self.device.type == "cpu"
+        pixels, seed = self.scanned.pixels, self.config.seed
+        fresh = TrunkRunner(self.run, spec, pixels, self.device, seed, tries_int8)
+        return self.runners.setdefault(spec, fresh)
+
+    def _download(self, spec: Backbone) -> None:
+        self.download_seconds += seconds_of(lambda: fetch_weights(spec))
+
+    def _plan(self) -> Plan:
+        config, pixels, on_gpu = self.config, self.scanned.pixels, self.device.type != "cpu"
+        sizes = len(self.scanned.catalog), len(pixels), pixels.size
+        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner)
+        asked = config.model_dump(include=PLANNED_FROM)
+        unit = self.run.unit("plan", asked, pixels.key, self.device.type, version=2)
+        plan = Plan.model_validate(unit.value(planner.plan)) if unit.is_done else planner.plan()
+        for spec in (*plan.trunks, *plan.networks):
+            self._download(spec)
+        plan.seconds = config.time_limit
+        if plan.seconds and self.download_seconds > SLOW_DOWNLOAD * plan.seconds:
+            # The next fit will have more time, so it plans and trains afresh.
+            plan.seconds -= self.download_seconds
+        else:
+            unit.value(lambda: plan)
+        plan.stack_items = planner.stack().stack_items
+        self.runners = {spec: self.runner(spec) for spec in plan.trunks}
+        if not (plan.trunks or self.outside or any(n.mode != "once" for n in plan.networks)):
+            raise UserError(
+                "The stack needs a trunk, a K-fold network or outside scores to learn from."
+            )
+        if config.embedding and not plan.trunks:
+            raise UserError("The embedding member needs a trunk.")
+        if self.taught and self.outside and not plan.trunks:
+            raise UserError(
+                f"Outside scores do not cover the items in {self.run.taught}, so keeping them "
+                "needs a trunk. Add --preset fast, or choose another --out."
+            )
+        say(describe(plan, config.time_limit))
+        seconds = zip(plan.trunks, plan.trunk_seconds, strict=True)
+        needed = sum(s for spec, s in seconds if not self.runner(spec).unit.is_done)
+        if needed > self.deadline.left:
+            more = duration(needed)
+            say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
+        return plan
+
+    def _run_trunks(self, plan: Plan, deadline: Deadline) -> dict[str, FittedTrunk]:
+        """Up to the first that runs out of time. Only one that the planner added can."""
+        trunks: dict[str, FittedTrunk] = {}
+        is_chosen = self.config.backbones or self.config.preset == "finetune"
+        with suppress(OutOfTime):
+            for spec, seconds in zip(plan.trunks, plan.trunk_seconds, strict=True):
+                is_spare = trunks and seconds and not is_chosen
+                own = deadline.less(HEAD_SECONDS) if is_spare else Deadline()
+                trunks[plan.name_of(spec)] = self.runner(spec).features(own)
+        return trunks
+
+
+def fit_level1(
+    run: Run, catalog: Catalog, unlabelled: Catalog | None, config: Config, started: float
+) -> Level1:
+    keep_freed_memory()
+    ranks.join(pick_device(config.device).type == "cpu")
+    state = Level1Fit(run, catalog, config, started).fit(unlabelled)
+    ranks.dismiss()
+    return state
+
+
+def help_rank_zero(config: Config) -> None:
+    ranks.join(pick_device(config.device).type == "cpu")
+    ranks.follow()

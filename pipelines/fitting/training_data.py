@@ -1,0 +1,54 @@
+"""From DATA to the items that a fit learns from."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cnn.backbone import input_size
+from pipelines.model.taught import Taught
+from taxostack_core.config import Backbone, Config
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.placeholders import PLACEHOLDER, find_placeholders
+from taxostack_core.data.scan import Scan, scan, square_size
+from taxostack_core.errors import UserError
+from taxostack_core.store.run_store import Run
+
+NAMED_CLASSES = 5
+
+
+def read_training_photos(
+    run: Run, catalog: Catalog, taught: Taught | None, config: Config
+) -> tuple[Scan, tuple[int, ...]]:
+    """With what was `taught`, and without the placeholders, whose hashes are returned too."""
+    named = [Backbone(name=name, size=config.image_size) for name in config.backbones]
+    sizes = map(input_size, [*named, *(config.trunks or ()), *(config.networks or ())])
+    side = square_size(catalog.photos, max([config.image_size, *sizes]))
+    scanned = scan(taught.appended_to(catalog) if taught else catalog, run, side, config.cache_gb)
+    scanned = taught.applied_to(scanned) if taught else scanned
+    placeholders = find_placeholders(scanned.catalog, scanned.hashes)
+    rows = np.flatnonzero(np.isin(scanned.hashes, placeholders))
+    kept, skipped = scanned.catalog.without_faults(dict.fromkeys(rows.tolist(), PLACEHOLDER))
+    scanned = replace(scanned.with_photos(kept), skipped=scanned.skipped + skipped)
+    _require_trainable(scanned.catalog)
+    return scanned, placeholders
+
+
+def _require_trainable(catalog: Catalog) -> None:
+    if len(np.unique(catalog.labels)) < 2:
+        raise UserError(
+            f"{catalog.source} has readable photos of only one class; at least two are needed."
+        )
+    if len(np.unique(catalog.groups)) < 2:
+        raise UserError(f"All items of {catalog.source} are in one group, so none can be held out.")
+
+
+def thin_classes(catalog: Catalog) -> list[str]:
+    """Notes on the classes that cannot be learnt, and those that cannot be held out."""
+    groups = catalog.groups_per_class()
+    notes = []
+    for count, fault in enumerate(("No usable item, so never predicted", "Too few items to check")):
+        if names := catalog.taxonomy.names(np.flatnonzero(groups == count)).tolist():
+            more = len(names) - NAMED_CLASSES
+            rest = f" and {more:,} more classes" if more > 0 else ""
+            notes.append(f"{fault}: {', '.join(names[:NAMED_CLASSES])}{rest}.")
+    return notes

@@ -1,0 +1,90 @@
+"""Runs a model's networks on this machine."""
+
+import shutil
+from collections import defaultdict
+from functools import cache
+from threading import Lock
+
+import numpy as np
+from cachetools import LRUCache
+from pydantic import BaseModel
+
+from taxostack_core.config import Device
+from taxostack_core.data.batches import PHOTOS_PER_BATCH
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.onnx_runner import Encoder, OnnxEncoder
+from taxostack_core.numeric.row_sources import ByRow
+from taxostack_core.numeric.vectors import Affine
+from taxostack_core.runtime.progress import progress
+from taxostack_core.store.graph import Graph
+from taxostack_core.store.model_folder import Parts
+
+
+@cache
+def wants_torch(device: Device) -> bool:
+    """torch takes seconds to import, so it is asked only where an NVIDIA driver is installed."""
+    if device != "auto" or not shutil.which("nvidia-smi"):
+        return device not in ("auto", "cpu")
+    from cnn.devices import pick_device
+
+    return pick_device().type == "cuda"
+
+
+def open_encoder(graph: Graph, parts: Parts, device: Device) -> Encoder:
+    if graph.onnx_part and not wants_torch(device):
+        return OnnxEncoder.of(graph, parts)
+    from cnn.devices import pick_device
+    from cnn.inference import TorchEncoder
+    from cnn.networks import rebuild
+
+    network = rebuild(graph, parts.read(graph.weights_part))
+    return TorchEncoder(network, pick_device(device), graph.backbone.size)
+
+
+# Variants of a product are listed close together. This many outputs take about 10 MB a trunk.
+REMEMBERED_PHOTOS = 2_048
+
+
+class TrunkCard(BaseModel):
+    """A shared feature extractor. Its projection gives `width` features, then the appearance."""
+
+    graph: Graph
+    projection_part: str
+    width: int
+
+
+class Runtime:
+    """Loads each part when it is first needed, and runs each network once on a photo."""
+
+    def __init__(self, trunks: dict[str, TrunkCard], parts: Parts, device: Device) -> None:
+        self.trunks, self.arrays, self._lock = trunks, cache(parts.arrays), Lock()
+        self.encoder = cache(lambda graph: open_encoder(graph, parts, device))
+        self._latest: dict[Graph, LRUCache] = defaultdict(lambda: LRUCache(REMEMBERED_PHOTOS))
+
+    def projection(self, trunk: str) -> Affine:
+        return Affine(**self.arrays(self.trunks[trunk].projection_part))
+
+    def trunk_outputs(self, pixels: ByRow) -> dict[str, np.ndarray]:
+        """For all the photos at once, to be kept by the caller."""
+        parts = defaultdict(list)
+        with progress("Trunks", len(pixels)) as advance:
+            for squares in (pixels[rows] for rows in ragged.chunks(len(pixels), PHOTOS_PER_BATCH)):
+                for name, trunk in self.trunks.items():
+                    parts[name].append(self.projection(name)(self.encoder(trunk.graph)(squares)))
+                advance(len(squares))
+        return {name: np.vstack(outputs) for name, outputs in parts.items()}
+
+    def outputs(
+        self, graph: Graph, reduce: Encoder, hashes: np.ndarray, pixels: ByRow, photo: np.ndarray
+    ) -> np.ndarray:
+        """The graph's outputs, made small by `reduce`, for the rows `photo` of `pixels`."""
+        keys = hashes[photo].tolist()
+        with self._lock:
+            latest = self._latest[graph]
+            found = {key: latest[key] for key in keys if key in latest}
+        if len(new := np.unique(photo[[key not in found for key in keys]])):
+            rows = map(np.copy, reduce(self.encoder(graph)(pixels[new])))
+            found.update(zip(hashes[new].tolist(), rows, strict=True))
+            with self._lock:
+                latest.update(found)
+        return np.stack([found[key] for key in keys])

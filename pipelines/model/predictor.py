@@ -1,0 +1,79 @@
+"""The one predictor behind the Python API, the command line and the server."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pipelines.model.evaluation import evaluate
+from pipelines.model.loaded import LoadedModel, Outside, Request
+from pipelines.model.shards import answer_on_cluster
+from taxostack_core.config import ColumnChanges
+from taxostack_core.data.batches import tracked
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.errors import UserError
+from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.readers.scores import read_outside_scores
+
+
+class Predictor(LoadedModel):
+    """Answers whole catalogues. `taxostack.fit` and `taxostack.load` return one."""
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        top_k: int = 1,
+        precision: float | None = None,
+        cascade: bool = True,
+        student: bool = False,
+        scores: Sequence[str | Path] = (),
+        columns: ColumnChanges = None,
+    ) -> pd.DataFrame:
+        """A row for each item, in input order: id, label, confidence and status."""
+        request = Request(top_k, precision, cascade, student)
+        catalog = read_new_catalog(data, self.card.columns, columns)
+        return catalog.joined(self.stream(catalog, request, self.outside(scores, catalog)))
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        precision: float | None = None,
+        cascade: bool = True,
+        student: bool = False,
+        scores: Sequence[str | Path] = (),
+        columns: ColumnChanges = None,
+        report: str | Path | None = None,
+    ) -> dict[str, Any]:
+        """Accuracy and confidence on labelled items, with the accuracy of each member and layer."""
+        catalog = read_new_catalog(data, self.card.columns, columns, labelled=True)
+        request = Request(1, precision, cascade, student)
+        return evaluate(
+            self, catalog, request, self.outside(scores, catalog), Path(report) if report else None
+        )
+
+    def outside(self, files: Sequence[str | Path], catalog: Catalog) -> Outside:
+        """Score files in the order that the fit had them."""
+        names = self.card.outside_names
+        if len(files) != len(names):
+            wanted = ", ".join(names) or "none"
+            raise UserError(
+                f"This model takes {len(names)} files of --scores, in this order: {wanted}."
+            )
+        stems = [f"outside {Path(file).stem}" for file in files]
+        return {
+            name: read_outside_scores(Path(file), catalog, self.taxonomy, with_folds=False).scores
+            for name, file in zip(stems if set(stems) == set(names) else names, files, strict=True)
+        }
+
+    def stream(
+        self, catalog: Catalog, request: Request, outside: Outside, cluster: str | None = None
+    ) -> Iterator[pd.DataFrame]:
+        self.check(request)
+        answered = self.answer(catalog, request, outside)
+        if cluster:
+            answered = answer_on_cluster(self, catalog, request, outside, cluster)
+        for part in tracked("Predicting", catalog, answered):
+            yield part.rows

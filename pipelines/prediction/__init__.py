@@ -1,1 +1,0 @@
-"""Running a stored model. Nothing here imports torch unless it runs on a GPU."""

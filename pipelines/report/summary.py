@@ -1,0 +1,49 @@
+"""Accuracy by member and layer, as figures and as text."""
+
+from collections.abc import Mapping, Sequence
+
+from pydantic import BaseModel
+
+from stacking.statistics import wilson_interval
+
+
+class Estimate(BaseModel):
+    """An accuracy with its 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+
+
+class Summary(BaseModel):
+    """Held-out figures; each list has a value for each of `views`."""
+
+    items: int
+    views: list[str]
+    layers: dict[str, list[float]]
+    expected: list[Estimate]
+    notes: list[str]
+
+
+def estimate(accuracy: float, count: float) -> Estimate:
+    low, high = wilson_interval(accuracy, count)
+    return Estimate(accuracy=accuracy, low=low, high=high)
+
+
+def accuracy_table(views: Sequence[str], layers: Mapping[str, Sequence[float]], used: str) -> str:
+    width = max(map(len, layers), default=0)
+    lines = [" " * width + "".join(f"{view:>12}" for view in views)]
+    for name, values in layers.items():
+        cells = "".join(f"{value:>12.1%}" for value in values)
+        lines.append(f"{name:<{width}}{cells}{'  <- used' if name == used else ''}")
+    return "\n".join(lines)
+
+
+def summary_text(summary: Summary, used: str) -> str:
+    expected = [
+        f"Expected accuracy, {view} items: {estimate.accuracy:.1%} ({estimate.low:.1%} to "
+        f"{estimate.high:.1%})"
+        for view, estimate in zip(summary.views, summary.expected, strict=True)
+    ]
+    table = accuracy_table(summary.views, summary.layers, used)
+    return "\n".join([table, "", *expected, *summary.notes])

@@ -1,0 +1,117 @@
+"""Answers several uploads at once, through the same predictor as the command line."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from features.lookup import APPEARANCE
+from pipelines.model.loaded import Request
+from pipelines.model.predictor import Predictor
+from pipelines.model.thumbnails import Thumbnails
+from taxostack_core.data.batches import Batch, read_batch
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.errors import UserError
+from taxostack_core.numeric.vectors import nearest
+from taxostack_core.photos.jpeg import data_url
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One request: an item's photos, and how to answer."""
+
+    id: str
+    photos: list[bytes]
+    request: Request
+    neighbours: int
+
+
+class Alternative(BaseModel):
+    """A further class that the item may have."""
+
+    label: str
+    confidence: float
+
+
+class Neighbour(BaseModel):
+    """A training photo that looks like the item, as a data URL."""
+
+    label: str
+    cosine: float
+    photo: str
+
+
+class Prediction(BaseModel):
+    """`skipped` gives the cause for each photo that could not be read."""
+
+    id: str
+    label: str
+    confidence: float
+    status: str
+    alternatives: list[Alternative]
+    neighbours: list[Neighbour]
+    skipped: list[str]
+
+
+class Answerer:
+    """Answers a batch of uploads with one loaded model."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        if predictor.card.outside_names:
+            raise UserError("This model needs outside scores, which an upload does not have.")
+        predictor.load_everything()
+        self.predictor, part = predictor, predictor.card.thumbnails_part
+        self.thumbnails = Thumbnails(**predictor.folder.arrays(part)) if part else None
+
+    def __call__(self, uploads: list[Upload]) -> list[Prediction]:
+        alike = defaultdict(list)
+        for number, upload in enumerate(uploads):
+            alike[upload.request].append(number)
+        answers: dict[int, Prediction] = {}
+        for request, numbers in alike.items():
+            answers.update(
+                zip(numbers, self._answer([uploads[n] for n in numbers], request), strict=True)
+            )
+        return [answers[number] for number in range(len(uploads))]
+
+    def _answer(self, uploads: list[Upload], request: Request) -> list[Prediction]:
+        catalog = Catalog.of_uploads([u.photos for u in uploads], [u.id for u in uploads])
+        card = self.predictor.card
+        batch = read_batch(catalog, np.arange(len(uploads)), card.side, card.placeholders)
+        rows = self.predictor.rows(batch, self.predictor.decide(batch, request, {}), request)
+        faulty = np.setdiff1d(np.arange(len(catalog.photos)), batch.rows)
+        skipped = defaultdict(list)
+        for row, entry in zip(faulty, batch.skipped, strict=True):
+            item = int(np.searchsorted(catalog.offsets, row, "right")) - 1
+            skipped[item].append(f"photo {row - catalog.offsets[item] + 1}: {entry['cause']}")
+        return [
+            Prediction(
+                **row,
+                alternatives=[
+                    Alternative(label=row[f"label_{rank}"], confidence=row[f"confidence_{rank}"])
+                    for rank in range(2, request.top_k + 1)
+                    if row[f"label_{rank}"]
+                ],
+                neighbours=self._neighbours(batch, item, upload.neighbours),
+                skipped=skipped[item],
+            )
+            for item, (upload, row) in enumerate(zip(uploads, rows.to_dict("records"), strict=True))
+        ]
+
+    def _neighbours(self, batch: Batch, item: int, count: int) -> list[Neighbour]:
+        if not (count and self.thumbnails and item in batch.readable):
+            return []
+        predictor, shown = self.predictor, self.thumbnails
+        bank = predictor.index.banks[APPEARANCE]
+        own = predictor.inputs(batch, {}).take(np.flatnonzero(batch.readable == item)).appearance()
+        numbers, cosines = nearest(own.mean(axis=0, keepdims=True), bank.vectors[shown.rows], count)
+        return [
+            Neighbour(
+                label=predictor.taxonomy.labels[bank.classes[shown.rows[number]]],
+                cosine=round(float(cosine), 3),
+                photo=data_url(shown.jpeg(number)),
+            )
+            for number, cosine in zip(numbers[0], cosines[0], strict=True)
+            if number >= 0
+        ]

@@ -1,0 +1,1 @@
+"""Catalogues, their classes and their folds."""

@@ -1,0 +1,1 @@
+"""Sparse scores, ragged rows, vectors and ONNX graphs."""

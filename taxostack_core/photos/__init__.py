@@ -1,0 +1,1 @@
+"""Where photos lie, and how their bytes become pixels."""

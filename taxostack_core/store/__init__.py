@@ -1,0 +1,1 @@
+"""Files on disk: runs, model folders and results."""
