@@ -48,10 +48,10 @@ class Lookup:
     def familiarity(self, classes: np.ndarray) -> np.ndarray:
         """Items x 6: how well the training data backs one class for each item."""
         per_photo = classes[ragged.owners(self.offsets)]
-        looks = self.neighbours.get(APPEARANCE) or TopK.empty(len(per_photo))
-        agrees = looks.classes == per_photo[:, None]
+        near = self.neighbours.get(APPEARANCE) or TopK.empty(len(per_photo))
+        agrees = near.classes == per_photo[:, None]
         columns = [
-            looks.scores[:, 0],
+            near.scores[:, 0],
             agrees[:, 0],
             agrees.mean(axis=1),
             self.hashes.best >= 0,
