@@ -11,7 +11,7 @@ from taxostack_core.data.folds import Folds, assign_folds, joined, linked
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.vectors import nearest, pca, unit_length
 
-GROUP_SIZE = 16  # Set on Grocery, where groups of 8 left held-out accuracy too high.
+GROUP_SIZE = 16  # Set on Grocery.
 GROUP_SIZES_TRIED = (1, 2, 4, 8, 16, 32)
 NEAR_COPY_COSINE = 0.9  # By judgement.
 # Cosines between copies differ by this much at most, from rounding.
