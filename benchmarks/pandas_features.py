@@ -16,6 +16,7 @@ from features.index import EvidenceChoice, LabelIndex
 from features.matches import SLOTS
 from pipelines.model.evidence import gather_in_chunks
 from taxostack_core.config import EvidenceSettings
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TOP
 from taxostack_core.runtime.allocator import keep_freed_memory
@@ -25,7 +26,10 @@ KEY = ["item", "code"]
 
 def with_taxostack(train: Simulated, new: Simulated, classes: int) -> list[FeatureTable]:
     index = LabelIndex.fit(
-        train.observed, train.labels, classes, EvidenceChoice.of(EvidenceSettings())
+        train.observed,
+        train.labels,
+        Taxonomy.of(map(str, range(classes))),
+        EvidenceChoice.of(EvidenceSettings()),
     )
     lookup = index.look_up(new.observed)
     chunks = gather_in_chunks(new.observed, {NETWORKS[0]: 1}, "joint", lookup, index)

@@ -14,6 +14,7 @@ from pipelines.members.plan import Plan
 from pipelines.members.training_set import TrainingSet
 from taxostack_core.config import Config
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.details import Details
 from taxostack_core.data.folds import Folds, assign_folds
 from taxostack_core.data.items import Items
 from taxostack_core.data.scan import Pixels, Scan
@@ -53,9 +54,15 @@ class Simulated:
         """From `write_arrays(path, flatten(simulated))`."""
         arrays = nest(read_arrays(path))
         observed, labels = arrays["observed"], arrays["labels"]
+        del observed["details"]
         observed["scores"] = {name: TopK(**top) for name, top in observed["scores"].items()}
         return Simulated(
-            Observed(**observed, columns=pd.DataFrame(index=range(len(labels)))), labels
+            Observed(
+                **observed,
+                columns=pd.DataFrame(index=range(len(labels))),
+                details=Details.none(len(labels)),
+            ),
+            labels,
         )
 
 
@@ -96,7 +103,10 @@ def simulate(
     scores = {name: top[photo] for name, top in scores.items()}
     columns = pd.DataFrame(index=range(items))
     return Simulated(
-        Observed(offsets, hashes, photo, np.arange(items), columns, {}, scores), labels
+        Observed(
+            offsets, hashes, photo, np.arange(items), columns, Details.none(items), {}, scores
+        ),
+        labels,
     )
 
 
@@ -166,6 +176,7 @@ def record_level1(run: Run, data: Simulated, class_count: int, config: Config) -
         numbers,
         numbers,
         observed.columns,
+        observed.details,
     )
     pixels = Pixels(photos, 16, run.path, nowhere, "simulated")
     scan = Scan(

@@ -1,8 +1,9 @@
 """int8 versions of ONNX graphs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -46,24 +47,31 @@ def to_int8(graph: bytes, pixels: np.ndarray, scratch: Path) -> bytes | None:
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     products = sum(node.op_type == "MatMul" for node in model.graph.node)
     grouped = any(a.name == "group" and a.i > 1 for node in convolutions for a in node.attribute)
-    # Seven-bit weights cannot overflow on CPUs without VNNI, so the model can move to one.
-    options = {"per_channel": True, "reduce_range": True}
+    if products > len(convolutions):
+        return _written(partial(quantization.quantize_dynamic, model), scratch, ["MatMul"])
+    if grouped:
+        return None
+    static = partial(
+        quantization.quantize_static,
+        model,
+        calibration_data_reader=_Photos(pixels[:CALIBRATION_PHOTOS]),
+        nodes_to_exclude=[n.name for n in model.graph.node if "preprocess" in n.name],
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    return _written(static, scratch, ["Conv", "Relu", "Add", "MaxPool"])
+
+
+def int8_products(graph: bytes, scratch: Path) -> bytes:
+    """For a text encoder, whose table of tokens is most of its size."""
+    dynamic = partial(quantization.quantize_dynamic, onnx.load_from_string(graph))
+    return _written(dynamic, scratch, ["MatMul", "Gather"])
+
+
+def _written(quantise: Callable[..., None], scratch: Path, operators: list[str]) -> bytes:
     with TemporaryDirectory(dir=scratch) as folder, _quiet():
         result = Path(folder, "int8.onnx")
-        if products > len(convolutions):
-            quantization.quantize_dynamic(model, result, ["MatMul"], **options)
-        elif grouped:
-            return None
-        else:
-            quantization.quantize_static(
-                model,
-                result,
-                _Photos(pixels[:CALIBRATION_PHOTOS]),
-                op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
-                nodes_to_exclude=[n.name for n in model.graph.node if "preprocess" in n.name],
-                activation_type=quantization.QuantType.QUInt8,
-                **options,
-            )
+        # Seven-bit weights cannot overflow on CPUs without VNNI, so the model can move to one.
+        quantise(result, op_types_to_quantize=operators, per_channel=True, reduce_range=True)
         return result.read_bytes()
 
 

@@ -19,6 +19,7 @@ from features.observed import Observed
 from features.sources import SOURCES
 from features.sources.protocol import EvidenceSource, Query
 from taxostack_core.config import EvidenceSettings
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric.candidates import Candidates
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.store.files import Arrays, flatten, nest
@@ -50,6 +51,7 @@ class LabelIndex:
     """
 
     settings: EvidenceSettings
+    taxonomy: Taxonomy
     class_counts: np.ndarray
     hash_table: HashTable
     banks: dict[str, Bank]
@@ -57,17 +59,19 @@ class LabelIndex:
 
     @staticmethod
     def fit(
-        items: Observed, labels: np.ndarray, class_count: int, choice: EvidenceChoice
+        items: Observed, labels: np.ndarray, taxonomy: Taxonomy, choice: EvidenceChoice
     ) -> "LabelIndex":
         photo_labels = labels.repeat(np.diff(items.offsets))
+        real = items.photo >= 0
+        photos = (
+            (items.photo[real], photo_labels[real], items.hashes[real]) if items.vectors else ()
+        )
         return LabelIndex(
             choice.settings,
-            np.bincount(labels, minlength=class_count),
+            taxonomy,
+            np.bincount(labels, minlength=len(taxonomy)),
             HashTable.count(items.hashes, photo_labels),
-            {
-                s: Bank.sample(v, items.photo, photo_labels, items.hashes)
-                for s, v in items.vectors.items()
-            },
+            {space: Bank.sample(vectors, *photos) for space, vectors in items.vectors.items()},
             {name: SOURCES[name].fit(items, labels) for name in choice.sources},
         )
 
@@ -76,9 +80,10 @@ class LabelIndex:
         grown = np.pad(self.class_counts, (0, len(other.class_counts) - len(self.class_counts)))
         return LabelIndex(
             self.settings,
+            other.taxonomy,
             grown + other.class_counts,
             self.hash_table.merged(other.hash_table),
-            {space: bank.merged(other.banks[space]) for space, bank in self.banks.items()},
+            self.banks | {s: self.banks[s].merged(bank) for s, bank in other.banks.items()},
             {name: source.merged(other.sources[name]) for name, source in self.sources.items()},
         )
 
@@ -109,7 +114,7 @@ class LabelIndex:
         return flatten(vars(self) | {"sources": None} | self.sources)
 
     @staticmethod
-    def from_arrays(arrays: Arrays, choice: EvidenceChoice) -> "LabelIndex":
+    def from_arrays(arrays: Arrays, taxonomy: Taxonomy, choice: EvidenceChoice) -> "LabelIndex":
         parts = nest(arrays)
         banks = {space: Bank(**bank) for space, bank in parts.get("banks", {}).items()}
         hash_table = HashTable(**parts["hash_table"])
@@ -117,4 +122,6 @@ class LabelIndex:
             # With `hashes = false`, format 1 knew its photos only as neighbours.
             hash_table = HashTable.count(banks[APPEARANCE].hashes, banks[APPEARANCE].classes)
         sources = {name: SOURCES[name](**parts.get(name, {})) for name in choice.sources}
-        return LabelIndex(choice.settings, parts["class_counts"], hash_table, banks, sources)
+        return LabelIndex(
+            choice.settings, taxonomy, parts["class_counts"], hash_table, banks, sources
+        )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.details import Details
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TopK
 
@@ -15,8 +16,9 @@ from taxostack_core.numeric.topk import TopK
 class Observed:
     """Items as the stack meets them. `hashes`, `photo` and members' `scores` have a row a photo.
 
+    An item without photos has one row, whose hash is its details' and whose `photo` is -1.
     `vectors` holds, for each similarity space, a row for each number in `photo`. `id_numbers`
-    (-1 where there is none) and the catalogue's other `columns` have a row an item.
+    (-1 where there is none), the catalogue's other `columns` and `details` have a row an item.
     """
 
     offsets: np.ndarray
@@ -24,20 +26,21 @@ class Observed:
     photo: np.ndarray
     id_numbers: np.ndarray
     columns: pd.DataFrame
+    details: Details
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
     scores: dict[str, TopK] = field(default_factory=dict)
 
     @staticmethod
     def of(catalog: Catalog, hashes: np.ndarray, photo: np.ndarray) -> "Observed":
-        return Observed(
-            catalog.offsets, hashes, photo, catalog.id_numbers(strict=False), catalog.columns
-        )
+        rows = catalog.row_offsets, catalog.row_keys(hashes), catalog.with_stand_ins(photo, -1)
+        return Observed(*rows, catalog.id_numbers(strict=False), catalog.columns, catalog.details)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     @staticmethod
     def concatenate(parts: Sequence["Observed"]) -> "Observed":
+        """Either all the items have photos, or none does."""
         first = parts[0]
         starts = ragged.offsets_of([part.photo.max() + 1 for part in parts])
         return Observed(
@@ -48,6 +51,7 @@ class Observed:
             ),
             np.concatenate([part.id_numbers for part in parts]),
             pd.concat([part.columns for part in parts]),
+            Details.concatenate([part.details for part in parts]),
             {space: np.vstack([part.vectors[space] for part in parts]) for space in first.vectors},
             {
                 name: TopK.concatenate([part.scores[name] for part in parts])
@@ -65,4 +69,5 @@ class Observed:
             scores={name: scores[rows] for name, scores in self.scores.items()},
             id_numbers=self.id_numbers[items],
             columns=self.columns.take(items),
+            details=self.details.take(items),
         )

@@ -14,7 +14,8 @@ def main(run_folder: RunFolder) -> None:
     with claim_run(run_folder) as run:
         state = Level1.of(run)
         result = level2(run, state, Items.load(run, state.items), Deadline())
-    print("\n".join([*(result.layer.learner_part if result.layer else []), *result.notes]))
+    main = result.layers[state.modalities[0]]
+    print("\n".join([*(main.layer.learner_part if main.layer else []), *main.notes]))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def main(run_folder: RunFolder) -> None:
     """Fit level 3 on the run's level 2, and write the model and the report."""
     with claim_run(run_folder) as run:
         state = Level1.of(run)
-        below = Level2.model_validate(run.recorded("level2", "python -m pipelines.level2"))
+        below = Level2.migrated(run.recorded("level2", "python -m pipelines.level2"))
         if below.level1 != digest(run.recorded("level1", "")):
             raise UserError("Level 1 has changed. Run `python -m pipelines.level2` again first.")
         require_harmless_report(run.path / "report.html", [])

@@ -12,7 +12,7 @@ from pipelines.model.card import summary_table
 from taxostack_core.config import ColumnChanges
 
 
-@with_column_options("image", "id")
+@with_column_options("image", "id", "text", "number")
 def main(
     run: RunFolder,
     data: Annotated[Path, Argument(metavar="UNLABELLED_DATA", help="Its labels are not read.")],

@@ -14,13 +14,18 @@ NEVER = np.inf
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The least confidence at which a class, and failing that a category, is accepted."""
+    """The least confidence at which a class, and failing that a category, is accepted.
 
-    of_class: float
-    of_category: float
+    Each is one for all items, or one for each.
+    """
+
+    of_class: float | np.ndarray
+    of_category: float | np.ndarray
 
 
-def best_categories(top: TopK, taxonomy: Taxonomy, least: float) -> tuple[np.ndarray, np.ndarray]:
+def best_categories(
+    top: TopK, taxonomy: Taxonomy, least: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The best class's deepest ancestor that gathers `least` probability (or -1), and how much."""
     ancestors = taxonomy.categories[1][top.classes]
     category, confidence = np.full(len(top), -1), np.zeros(len(top), np.float32)

@@ -29,7 +29,6 @@ from taxostack import api, cli_embed
 from taxostack_core import IMPORTED_AT
 from taxostack_core.config import ColumnChanges, Config
 from taxostack_core.errors import UserError
-from taxostack_core.readers import read_new_catalog
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.output import WRITERS, write_table
 from taxostack_core.store.overwriting import has_header, require_harmless
@@ -40,7 +39,7 @@ UseStudent = Annotated[bool, Option("--student", help="Answer with the student a
 
 PREDICTIONS_HEADER = r"id,label,confidence,status(,label_\d,confidence_\d)*|_id,category_id"
 
-app = new_app("Sort a photo catalogue into categories.")
+app = new_app("Sort a product catalogue into categories.")
 app.add_typer(cli_embed.app, name="embed")
 
 
@@ -66,7 +65,7 @@ app.command("fit")(fit_command(_fit))
 
 
 @app.command()
-@with_column_options("image", "id")
+@with_column_options("image", "id", "text", "number")
 def predict(
     run: RunFolder,
     data: DataPath,
@@ -92,7 +91,7 @@ def predict(
         Request(top_k, precision, cascade, student),
         Predictor(run, device or "auto"),
     )
-    catalog = read_new_catalog(data, predictor.card.columns, columns)
+    catalog = predictor.read(data, columns)
     require_harmless(out, WRITERS, has_header(PREDICTIONS_HEADER), [catalog.source])
     frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
     if submission:
@@ -107,7 +106,7 @@ def predict(
 
 
 @app.command()
-@with_column_options("image", "label", "id")
+@with_column_options("image", "label", "id", "text", "number")
 def evaluate(
     run: RunFolder,
     data: DataPath,
@@ -148,7 +147,7 @@ def _evaluation_text(result: dict[str, Any]) -> str:
 
 
 @app.command()
-@with_column_options("image", "label", "id")
+@with_column_options("image", "label", "id", "text", "number")
 def add(run: RunFolder, data: DataPath, columns: ColumnChanges = None) -> None:
     """Teach the model new items and classes, without retraining a network."""
     added = add_items(run, data, columns)

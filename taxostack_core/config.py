@@ -26,6 +26,10 @@ def _seconds(value: object) -> object:
     return sum(float(n or 0) * unit for n, unit in zip(match.groups(), (3600, 60, 1), strict=True))
 
 
+def _encoder(value: object) -> object:
+    return False if value == "none" else str(value) if isinstance(value, Path) else value
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
@@ -63,8 +67,26 @@ class ColumnNames(Settings):
     label: str | None = None
     id: str | None = None
     group: str | None = None
+    text: Names | None = None
+    number: Names | None = None
     # Not stored with a model, where it would garble a later file in UTF-8.
     encoding: str | None = Field(default=None, exclude=True)
+
+
+class DetailColumns(Settings):
+    """The columns that a model reads. The first text is the title."""
+
+    text: Names = ()
+    number: Names = ()
+    # The number columns in which `1,200` is less than two.
+    decimal_comma: Names = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *self.text, *self.number
+
+
+NO_DETAILS = DetailColumns()
 
 
 class Backbone(Settings):
@@ -115,6 +137,9 @@ class EvidenceSettings(Settings):
     neighbours: bool = True
     frequency: bool = True
     id_prior: bool = False
+    titles: bool = True
+    numbers: bool = True
+    tree: bool = True
     id_window: Annotated[int, Field(ge=2)] = 50_000
 
 
@@ -150,6 +175,9 @@ class Config(RunSettings):
     networks: tuple[Network, ...] | None = None
     scores: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
     embedding: bool = False
+    photos_only: bool = False
+    # A name on the hub or a folder; True for one that suits the language, if there is time.
+    text_encoder: Annotated[bool | str, BeforeValidator(_encoder)] = True
     taxonomy: Path | None = None
     cluster: str | None = None
     int8: bool = True
@@ -172,8 +200,9 @@ class EmbedConfig(RunSettings):
 # Unlike the other presets, the published recipe fixes more than its members.
 CDISCOUNT_SETTINGS = {
     "image_size": 180,
+    "columns": {"text": (), "number": ()},
     "folds": {"lookalikes": False},
-    "evidence": {"id_prior": True},
+    "evidence": {"id_prior": True, "tree": False},
     "stack": {"routes": "both"},
     "training": {"label_smoothing": 0},
 }

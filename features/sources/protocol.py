@@ -10,16 +10,19 @@ from features.columns import FeatureColumns
 from features.lookup import Lookup
 from features.observed import Observed
 from taxostack_core.config import EvidenceSettings
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric.candidates import Candidates
 from taxostack_core.numeric.topk import TopK
 
 
 @dataclass(frozen=True)
 class Query:
-    """Items to describe, with what the training data holds on their photos."""
+    """Items to describe, with the members' `blend` and what training holds on their photos."""
 
     observed: Observed
+    blend: TopK
     lookup: Lookup
+    taxonomy: Taxonomy
     class_counts: np.ndarray
     settings: EvidenceSettings
 

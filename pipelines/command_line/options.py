@@ -31,6 +31,10 @@ COLUMN_OPTIONS = {
     "label": Annotated[str | None, Option(help="The manifest's label column.")],
     "id": Annotated[str | None, Option(help="Rows that share this column are one item.")],
     "group": Annotated[str | None, Option(help="Items that share this column share a fold.")],
+    "text": Annotated[
+        list[str] | None, Option(help="A column of text, the title first; repeatable.")
+    ],
+    "number": Annotated[list[str] | None, Option(help="A column such as the price; repeatable.")],
     "encoding": Annotated[str | None, Option(help="Of text that is not UTF-8, such as cp1252.")],
 }
 
@@ -55,13 +59,19 @@ def with_column_options(*roles: str) -> Callable[[Command], Command]:
 
 
 def fit_command(fit: Fit) -> Callable[..., None]:
-    @with_column_options("image", "label", "id", "group")
+    @with_column_options("image", "label", "id", "group", "text", "number")
     def command(
         data: DataPath,
         out: OutRun,
         unlabelled: Annotated[Path | None, Option(help="Items like those to be predicted.")] = None,
         preset: Annotated[Preset | None, Option(help="Which members to fit.")] = None,
         backbone: Annotated[list[str] | None, Option(help="A timm name; repeatable.")] = None,
+        photos_only: Annotated[
+            bool, Option("--photos-only", help="Read no text or numbers.")
+        ] = False,
+        text_encoder: Annotated[
+            str | None, Option(help="A name on huggingface.co, or a folder.")
+        ] = None,
         time_limit: TimeLimit = None,
         config: ConfigFile = None,
         taxonomy: Annotated[Path | None, Option(help="A tree like category_names.csv.")] = None,
@@ -74,6 +84,8 @@ def fit_command(fit: Fit) -> Callable[..., None]:
             config,
             preset=preset,
             backbones=backbone,
+            photos_only=photos_only or None,
+            text_encoder=text_encoder,
             time_limit=time_limit,
             taxonomy=taxonomy,
             scores=scores,

@@ -6,15 +6,17 @@ from cnn import ranks
 from cnn.backbone import fetch_weights
 from cnn.devices import pick_device
 from features.index import EvidenceChoice
+from pipelines.fitting.columns import describe_columns, restating_columns
 from pipelines.fitting.folds import outside_folds, own_folds, read_outside
 from pipelines.fitting.members import fit_members
 from pipelines.fitting.planner import SLOW_DOWNLOAD, Planner, default_time_limit, describe
 from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import require_additions_kept
+from pipelines.fitting.text import prepare_text
 from pipelines.fitting.training_data import read_training_photos, thin_classes
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
-from pipelines.members.training_set import FittedTrunk, TrainingSet
+from pipelines.members.training_set import FittedText, FittedTrunk, TrainingSet
 from pipelines.model.taught import Taught
 from taxostack_core.config import Backbone, Config
 from taxostack_core.data.catalog import Catalog
@@ -38,13 +40,19 @@ class Level1Fit:
 
     def __init__(self, run: Run, catalog: Catalog, config: Config, started: float) -> None:
         self.run, self.catalog, self.device = run, catalog, pick_device(config.device)
-        self.outside, self.taught = read_outside(config.scores, catalog), Taught.recorded(run)
+        self.outside, self.taught = (
+            read_outside(config.scores, catalog),
+            Taught.recorded(run, catalog.details.columns),
+        )
+        for line in describe_columns(catalog):
+            say(line)
         # Outside scores do not cover what was taught, so then the finished model learns it.
         joining = None if self.outside else self.taught
         self.scanned, self.placeholders = read_training_photos(run, catalog, joining, config)
         is_planned = config.trunks is None and config.networks is None and not config.scores
         if config.preset == "auto" and is_planned and config.time_limit is None:
-            config = config.changed(time_limit=default_time_limit(len(self.scanned.pixels)))
+            texts = int(self.scanned.catalog.details.has_text.sum())
+            config = config.changed(time_limit=default_time_limit(len(self.scanned.pixels), texts))
         self.config, self.deadline = config, Deadline.after(config.time_limit, started)
         self.runners: dict[Backbone, TrunkRunner] = {}
         self.download_seconds = 0.0
@@ -52,19 +60,21 @@ class Level1Fit:
     def fit(self, unlabelled: Catalog | None) -> Level1:
         run, config, scanned = self.run, self.config, self.scanned
         includes = require_additions_kept(run, scanned, self.placeholders)
-        plan, notes = self._plan(), thin_classes(scanned.catalog)
+        text, notes = prepare_text(run, scanned.catalog, config, self.deadline)
+        plan = self._plan(text)
+        notes += [*restating_columns(scanned.catalog), *thin_classes(scanned.catalog)]
         deadline = self.deadline.less(plan.stack_seconds)
-        trunks = self._run_trunks(plan, deadline)
+        trunks = self._run_trunks(plan, deadline.less(plan.text_seconds))
         if len(trunks) < len(plan.trunks):
             slow, plan.networks = plan.trunks[len(trunks)], []
             notes.append(f"{slow.title} ran more slowly than measured, and was left out.")
         if self.outside:
-            kept = self.catalog.items_with(scanned.readable)
-            folds = outside_folds(self.outside[0], kept, scanned.catalog.groups)
+            folds = outside_folds(self.outside[0], self.catalog, scanned)
         else:
-            folds = own_folds(run, config, scanned, next(iter(trunks.values()), None), unlabelled)
+            first = next(iter(trunks.values()), None)
+            folds = own_folds(run, config, scanned, first, text, unlabelled)
         outside = {f"outside {file.name}": file.scores[scanned.readable] for file in self.outside}
-        data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside)
+        data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside, text)
         members, late = fit_members(data, deadline)
         run.drop_units("photos", keep={scanned.folder})
         return Level1(
@@ -73,6 +83,8 @@ class Level1Fit:
             evidence=EvidenceChoice.of(config.evidence),
             items=data.items.store(run),
             trunks=trunks,
+            text=text,
+            modalities=tuple(data.modalities),
             members=members,
             notes=notes + late,
             placeholders=self.placeholders,
@@ -89,12 +101,12 @@ class Level1Fit:
     def _download(self, spec: Backbone) -> None:
         self.download_seconds += seconds_of(lambda: fetch_weights(spec))
 
-    def _plan(self) -> Plan:
+    def _plan(self, text: FittedText | None) -> Plan:
         config, pixels, on_gpu = self.config, self.scanned.pixels, self.device.type != "cpu"
         sizes = len(self.scanned.catalog), len(pixels), pixels.size
-        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner)
+        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner, self.scanned.catalog)
         asked = config.model_dump(include=PLANNED_FROM)
-        unit = self.run.unit("plan", asked, pixels.key, self.device.type, version=2)
+        unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=2)
         plan = Plan.model_validate(unit.value(planner.plan)) if unit.is_done else planner.plan()
         for spec in (*plan.trunks, *plan.networks):
             self._download(spec)
@@ -106,7 +118,8 @@ class Level1Fit:
             unit.value(lambda: plan)
         plan.stack_items = planner.stack().stack_items
         self.runners = {spec: self.runner(spec) for spec in plan.trunks}
-        if not (plan.trunks or self.outside or any(n.mode != "once" for n in plan.networks)):
+        learns = plan.trunks or self.outside or any(n.mode != "once" for n in plan.networks)
+        if len(pixels) and not learns:
             raise UserError(
                 "The stack needs a trunk, a K-fold network or outside scores to learn from."
             )
@@ -117,7 +130,7 @@ class Level1Fit:
                 f"Outside scores do not cover the items in {self.run.taught}, so keeping them "
                 "needs a trunk. Add --preset fast, or choose another --out."
             )
-        say(describe(plan, config.time_limit))
+        say(describe(plan, config.time_limit, text))
         seconds = zip(plan.trunks, plan.trunk_seconds, strict=True)
         needed = sum(s for spec, s in seconds if not self.runner(spec).unit.is_done)
         if needed > self.deadline.left:

@@ -19,6 +19,7 @@ from stacking.policy import Truth
 from stacking.statistics import expected_clump
 from taxostack_core.data.folds import NEVER_HELD_OUT, NEVER_TRAINED_ON, joined, linked
 from taxostack_core.data.items import Items
+from taxostack_core.data.modalities import MODALITIES, Has
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.candidates import Candidates
 from taxostack_core.numeric.topk import TopK
@@ -62,7 +63,6 @@ class HeldOut:
     priors: FeatureColumns
     columns: dict[str, int]
     weights: dict[str, float]
-    index_part: str
     rates_part: str
     problem: Problem
 
@@ -87,12 +87,38 @@ class HeldOut:
 def held_out_cases(
     run: Run, state: Level1, items: Items, pseudo: PseudoCases | None = None
 ) -> HeldOut:
+    """`state` is that of one modality."""
     config, builder = state.config, _Builder(run, state, items, pseudo)
     facts = items.key, builder.unscored.id_numbers, items.catalog.columns
-    settings = state.evidence, config.stack.routes, state.plan.stack_items, config.seed
+    settings = (
+        state.modalities,
+        state.evidence,
+        config.stack.routes,
+        state.plan.stack_items,
+        config.seed,
+    )
     more = pseudo and (pseudo.level, flatten(pseudo), pseudo.observed.columns)
-    unit = run.unit("cases", facts, state.trunks, state.members, settings, more, version=2)
+    unit = run.unit(
+        "cases",
+        facts,
+        state.trunks,
+        state.members,
+        settings,
+        items.catalog.taxonomy.paths,
+        more,
+        version=3,
+    )
     return HeldOut.load(unit.ensure(builder.build))
+
+
+def label_index(run: Run, state: Level1, items: Items) -> str:
+    """The part that holds the LabelIndex of all the items."""
+    builder, catalog = _Builder(run, state, items, None), items.catalog
+    facts = items.key, builder.unscored.id_numbers, catalog.columns, len(catalog.taxonomy)
+    unit = run.unit("index", facts, state.trunks, state.members, state.evidence, version=1)
+    return str(
+        unit.value(lambda: run.parts.put_arrays(builder.index(-1, catalog.labels >= 0).arrays()))
+    )
 
 
 def row_folds(candidates: Candidates, fold: np.ndarray, trains_on_pseudo: bool) -> np.ndarray:
@@ -123,21 +149,21 @@ class _Builder:
         folds, (sample, views) = self.items.folds, self._sample()
         likelihoods = np.stack([_likelihoods(view, self.labels[sample]) for view in views])
         blocks, cases, lookups, answers = list(folds.blocks()), [], [], []
-        with progress("Evidence", len(blocks) + 1) as advance:
+        with progress(f"Evidence, {self.state.modalities[0]}", len(blocks)) as advance:
             for number, (view, _, held) in enumerate(blocks):
                 if len(chosen := np.flatnonzero(held[sample])):
                     observed = replace(views[view].take(chosen), vectors=self._vectors(number))
                     weights = self._weights(likelihoods[:, ~held[sample]])
-                    lookups.append(self._add_rows(observed, weights, self._index(number, ~held)))
+                    lookups.append(self._add_rows(observed, weights, self.index(number, ~held)))
                     blended = blend(observed, weights).pooled(observed.offsets)
                     answers.append(member_answers(observed) | {"blend": blended})
                     cases.append(np.stack([sample[chosen], np.full(len(chosen), view)]))
                 advance(1)
-            weights, index = self._weights(likelihoods), self._index(-1, self.labels >= 0)
+            weights = self._weights(likelihoods)
         item, view_of = np.hstack(cases)
         labels, fold = self.labels[item], folds.assignment[0, item]
         if self.pseudo:
-            self._add_rows(self.pseudo.observed, weights, index)
+            self._add_rows(self.pseudo.observed, weights, self.index(-1, self.labels >= 0))
             labels = np.append(labels, self.pseudo.labels)
         candidates = Candidates.concatenate([chunk.candidates for chunk in self.chunks])
         of_rows = row_folds(candidates, fold, bool(self.pseudo and self.pseudo.level == 2))
@@ -157,7 +183,6 @@ class _Builder:
             "columns": columns,
             "priors": {name: column.monotone for name, column in priors[0].items()},
             "weights": self._with_members_trained_once(weights),
-            "index_part": self.run.parts.put_arrays(index.arrays()),
             "rates_part": self.run.parts.put_arrays(vars(rates)),
         }
         write_json(folder / "facts.json", facts)
@@ -165,15 +190,23 @@ class _Builder:
 
     def _sample(self) -> tuple[np.ndarray, list[Observed]]:
         """Items that every member has held out, with the members' scores in each view."""
-        sample = self.items.folds.sample(self.state.plan.stack_items, self.state.config.seed)
-        offsets, rows = ragged.select(self.unscored.offsets, sample)
-        views = [self.unscored.take(sample) for _ in range(self.items.folds.views)]
+        state, catalog, scan = self.state, self.items.catalog, self.items.scan
+        needs = MODALITIES[state.modalities[0]]
+        among = needs.within(catalog.parts)
+        sample = self.items.folds.sample(state.plan.stack_items, state.config.seed, among)
+        rows = ragged.select(catalog.offsets, sample if Has.PHOTOS in needs else sample[:0])[1]
+        shown = Observed.of(catalog.take(sample).only(needs), scan.hashes[rows], scan.photo[rows])
+        views = [replace(shown, scores={}) for _ in range(self.items.folds.views)]
         covered = np.ones(len(sample), bool)
         for member in self.scored:
+            card = member.card
             for view, file in zip(views, member.scores, strict=True):
-                view.scores[member.card.name] = TopK(**read_arrays(self.run.units / file))[rows]
+                scores = TopK(**read_arrays(self.run.units / file))[
+                    sample if card.scores_items else rows
+                ]
+                view.scores[card.name] = card.by_photo(scores, shown.offsets)
             if member.is_partial:
-                covered &= views[0].scores[member.card.name].best[offsets[:-1]] >= 0
+                covered &= views[0].scores[card.name].best[shown.offsets[:-1]] >= 0
         return sample[covered], [view.take(np.flatnonzero(covered)) for view in views]
 
     def _weights(self, likelihoods: np.ndarray) -> dict[str, float]:
@@ -187,15 +220,17 @@ class _Builder:
         return {n: (weights[n] * len(weights) if n in weights else 1) / len(names) for n in names}
 
     def _vectors(self, block: int) -> dict[str, np.ndarray]:
+        if not any(Has.PHOTOS in MODALITIES[name] for name in self.state.modalities):
+            return {}
         first = next(iter(self.state.trunks.values()), None)
         vectors = {APPEARANCE: first.read(self.run, APPEARANCE)} if first else {}
         files = {m.card.name: m.vectors[block] for m in self.state.members if m.vectors}
         return vectors | {n: np.load(self.run.units / file, "r") for n, file in files.items()}
 
-    def _index(self, block: int, known: np.ndarray) -> LabelIndex:
+    def index(self, block: int, known: np.ndarray) -> LabelIndex:
         items = replace(self.unscored, vectors=self._vectors(block)).take(np.flatnonzero(known))
-        classes = len(self.items.catalog.taxonomy)
-        return LabelIndex.fit(items, self.labels[known], classes, self.state.evidence)
+        taxonomy = self.items.catalog.taxonomy
+        return LabelIndex.fit(items, self.labels[known], taxonomy, self.state.evidence)
 
     def _add_rows(self, observed: Observed, weights: dict[str, float], index: LabelIndex) -> Lookup:
         lookup, routes = index.look_up(observed), self.state.config.stack.routes

@@ -34,10 +34,10 @@ def fit_members(
 
 
 def _store(data: TrainingSet, job: MemberJob, deadline: Deadline, unit: str, folder: Path) -> None:
-    fit, offsets = job.fit(deadline), data.items.catalog.offsets
+    fit = job.fit(deadline)
     member = FittedMember(card=fit.card, curve=fit.curve, is_partial=fit.is_partial)
     for view, scores in enumerate(fit.scores):
-        write_arrays(folder / f"view{view}", vars(fit.card.by_photo(scores, offsets)))
+        write_arrays(folder / f"view{view}", vars(scores))
         member.scores.append(f"{unit}/view{view}")
     for block, vectors in enumerate(fit.vectors):
         np.save(folder / f"block{block}.npy", vectors)

@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pipelines.fitting.text_costs import add_text_heads
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
+from pipelines.members.training_set import FittedText
 from taxostack_core.config import Backbone, Config, Network
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.runtime.clock import Deadline, duration
 
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
@@ -35,8 +38,9 @@ STACK_SECONDS_PER_ITEM = 0.012  # All nine learners in both views, on two cores.
 FEWEST_EPOCHS = 4
 
 
-def default_time_limit(photos: int) -> float:
-    """A minute for each 300 photos; past an hour, for each 2,000."""
+def default_time_limit(photos: int, texts: int = 0) -> float:
+    """A minute for each 300 photos; past an hour, for each 2,000. Ten texts count as a photo."""
+    photos += math.ceil(texts / 10)
     return 60.0 * min(1 + math.ceil(photos / 300), 52 + math.ceil(photos / 2000))
 
 
@@ -51,10 +55,15 @@ class Planner:
     on_gpu: bool
     deadline: Deadline
     runner: Callable[[Backbone], TrunkRunner]
+    catalog: Catalog | None = None
 
     def plan(self) -> Plan:
         config = self.config
         plan = self.stack()
+        if self.catalog and self.catalog.details.has_text.any():
+            add_text_heads(plan, self.catalog, config.folds.count, self._left(plan))
+        if not self.photos:
+            return plan
         if config.trunks is not None or config.networks is not None or config.preset == "cdiscount":
             self._as_told(plan)
         elif not config.scores or config.backbones or config.preset != "auto":
@@ -91,7 +100,7 @@ class Planner:
         plan.trunk_seconds = [0] * len(plan.trunks)
 
     def _left(self, plan: Plan) -> float:
-        return self.deadline.left - plan.stack_seconds - sum(plan.trunk_seconds)
+        return self.deadline.left - plan.stack_seconds - plan.text_seconds - sum(plan.trunk_seconds)
 
     @property
     def _tunes_once(self) -> bool:
@@ -178,8 +187,11 @@ class Planner:
                     plan.networks = [tuned(trunk, frozen=frozen)]
 
 
-def describe(plan: Plan, limit: float | None) -> str:
+def describe(plan: Plan, limit: float | None, text: FittedText | None) -> str:
     lines = [f"Plan for {duration(limit)}:" if limit else "Plan:"]
+    if text:
+        encoder = f" and {text.card.encoder.name}" if text.card.encoder else ""
+        lines.append(f"  text by n-grams{encoder}, about {duration(plan.text_seconds)} more")
     for trunk, seconds in zip(plan.trunks, plan.trunk_seconds, strict=True):
         lines.append(
             f"  trunk {plan.name_of(trunk)}" + (f", about {duration(seconds)}" if seconds else "")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from features.lookup import APPEARANCE
-from pipelines.fitting.held_out import HeldOut
+from pipelines.fitting.held_out import held_out_cases, label_index
 from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import replace_model
 from pipelines.fitting.upper_levels import Stacked
-from pipelines.model.card import ModelCard
+from pipelines.model.card import Decider, ModelCard
 from pipelines.model.evidence import with_familiarity
 from pipelines.model.thumbnails import Thumbnails
 from pipelines.report.findings import Findings
@@ -16,8 +16,10 @@ from pipelines.report.summary import Estimate, Summary, estimate
 from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
 from stacking.statistics import chance_agreement
 from taxostack_core.data.items import Items
+from taxostack_core.data.modalities import BOTH, route
 from taxostack_core.numeric.topk import TopK
-from taxostack_core.store.files import flatten
+from taxostack_core.store.files import flatten, nest
+from taxostack_core.store.model_folder import Parts
 from taxostack_core.store.run_store import Run
 
 # This share of unfamiliar held-out items would be called unlike anything seen.
@@ -39,62 +41,104 @@ def expected_accuracy(answers: TopK, truth: Truth) -> list[Estimate]:
     return estimates
 
 
-def publish(run: Run, state: Level1, items: Items, stacked: Stacked) -> ModelCard:
-    stack, cases, layers, notes = stacked.card, stacked.cases, stacked.layers, stacked.notes
-    truth, catalog = cases.truth, items.catalog
+def publish(run: Run, state: Level1, items: Items, stacks: dict[str, Stacked]) -> ModelCard:
+    """`stacks` has one for each modality."""
+    main, *others = state.modalities
+    deciders = {name: _decider(run, state.of_modality(name), stacks[name]) for name in stacks}
+    index_part, catalog = label_index(run, state, items), items.catalog
+    card = ModelCard(
+        labels=list(catalog.taxonomy.labels),
+        paths=list(catalog.taxonomy.paths),
+        columns=state.config.columns,
+        details=catalog.details.columns,
+        side=items.scan.pixels.size,
+        trunks={name: trunk.card for name, trunk in state.trunks.items()},
+        text=state.text.card if state.text else None,
+        members=state.cards,
+        evidence=state.evidence,
+        index_part=index_part,
+        modality=main,
+        fallbacks={name: deciders[name] for name in others},
+        placeholders=state.placeholders,
+        summary=_summary(run, state, items, stacks, deciders),
+        **dict(deciders[main]),
+    )
+    if bank := card.index(run.parts).banks.get(APPEARANCE):
+        card.thumbnails_part = run.unit("thumbnails", index_part, version=1).value(
+            lambda: run.parts.put_arrays(vars(Thumbnails.of(bank, items.scan)))
+        )
+    replace_model(run, card)
+    report_held_out(run, card, state, items)
+    return card
+
+
+def _decider(run: Run, state: Level1, stacked: Stacked) -> Decider:
+    cases, layers, truth = stacked.cases, stacked.layers, stacked.cases.truth
     cheap = [member.name for member in state.cards if member.is_cheap]
     exits = cheap[: min(MOST_EXITS, len(state.members) - 1)]
     answers = {
         n: with_familiarity(layers[n], cases.lookup) for n in (*exits, *LAYERS) if n in layers
     }
-    policy = fit_policy(answers, exits, truth)
-    decisions = nested_decisions(answers, exits, truth, cases.fold)
-    views = [truth.view == view for view in range(items.folds.views)]
-    if unused := [layer for layer in LAYERS[LAYERS.index(policy.layer) + 1 :] if layer in layers]:
-        others = " and ".join(unused)
-        notes.append(f"The model uses {policy.layer}: {others} did not beat it on held-out items.")
-    if once := ", ".join(stack.trained_once):
+    held_out = {"truth": truth, "item": cases.item} | nested_decisions(
+        answers, exits, truth, cases.fold
+    )
+    return Decider(
+        stack=stacked.card,
+        policy=fit_policy(answers, exits, truth),
+        held_out_part=run.parts.put_arrays(flatten(held_out)),
+        least_closeness=float(np.quantile(cases.lookup.closeness()[truth.view == 0], NOVEL_SHARE)),
+    )
+
+
+def held_out_answers(parts: Parts, decider: Decider) -> TopK:
+    return TopK(**nest(parts.arrays(decider.held_out_part))["cascade"])
+
+
+def _summary(
+    run: Run, state: Level1, items: Items, stacks: dict[str, Stacked], deciders: dict[str, Decider]
+) -> Summary:
+    main, *others = state.modalities
+    layers, truth, used = stacks[main].layers, stacks[main].cases.truth, deciders[main].policy.layer
+    expected = {
+        name: expected_accuracy(held_out_answers(run.parts, decider), stacks[name].cases.truth)
+        for name, decider in deciders.items()
+    }
+    notes = []
+    if others:
+        rest = "; ".join(f"{name} alone, {expected[name][0]}" for name in others if name != BOTH)
+        rest += f"; {BOTH}, {expected[BOTH][0]}" if BOTH in others else ""
+        notes.append(f"These figures are for items with {main}. With {rest}.")
+    notes += [*state.notes, *stacks[main].notes]
+    if unused := [layer for layer in LAYERS[LAYERS.index(used) + 1 :] if layer in layers]:
+        notes.append(
+            f"The model uses {used}: {' and '.join(unused)} did not beat it on held-out items."
+        )
+    if once := ", ".join(stacks[main].card.trained_once):
         notes.append(f"Trained once, so in the model but not in these figures: {once}.")
-    summary = Summary(
-        items=len(catalog),
+    views = [truth.view == view for view in range(items.folds.views)]
+    return Summary(
+        items=len(items.catalog),
         views=["unfamiliar", "familiar"] if len(views) > 1 else ["held out"],
         layers={
             name: [float((top.best == truth.labels)[v].mean()) for v in views]
             for name, top in layers.items()
         },
-        expected=expected_accuracy(decisions["cascade"], truth),
+        expected=expected[main],
         notes=notes,
     )
-    card = ModelCard(
-        labels=list(catalog.taxonomy.labels),
-        paths=list(catalog.taxonomy.paths),
-        columns=state.config.columns,
-        side=items.scan.pixels.size,
-        trunks={name: trunk.card for name, trunk in state.trunks.items()},
-        members=state.cards,
-        evidence=state.evidence,
-        index_part=cases.index_part,
-        stack=stack,
-        placeholders=state.placeholders,
-        policy=policy,
-        held_out_part=run.parts.put_arrays(
-            flatten({"truth": truth, "item": cases.item} | decisions)
-        ),
-        least_closeness=float(np.quantile(cases.lookup.closeness()[views[0]], NOVEL_SHARE)),
-        summary=summary,
-    )
-    if bank := card.index(run.parts).banks.get(APPEARANCE):
-        card.thumbnails_part = run.unit("thumbnails", cases.index_part, version=1).value(
-            lambda: run.parts.put_arrays(vars(Thumbnails.of(bank, items.scan)))
-        )
-    replace_model(run, card)
-    report_held_out(run, card, state, items, cases, decisions["cascade"])
-    return card
 
 
-def report_held_out(
-    run: Run, card: ModelCard, state: Level1, items: Items, cases: HeldOut, decided: TopK
-) -> None:
+def report_held_out(run: Run, card: ModelCard, state: Level1, items: Items) -> None:
+    """Each item is shown as its own modality answered it."""
+    numbers, decided, blended = [], [], []
+    for name, own in route(items.catalog.parts, card.deciders).items():
+        cases = held_out_cases(run, state.of_modality(name), items)
+        shown = np.isin(cases.item, own)
+        numbers.append(np.stack([cases.item, cases.truth.view])[:, shown])
+        decided.append(held_out_answers(run.model, card.deciders[name])[shown])
+        blended.append(cases.answers["blend"][shown])
+    item, view = np.hstack(numbers)
+    can_be_held_out = items.catalog.groups_per_class()[items.catalog.labels[item]] > 1
     findings = Findings(
         title="Held-out results",
         summary=card.summary,
@@ -104,11 +148,10 @@ def report_held_out(
         hashes=items.scan.hashes,
         skipped=items.scan.skipped,
         curves={member.card.name: member.curve for member in state.members if member.curve},
-        item=cases.item,
-        view=cases.truth.view,
-        decided=decided,
-        by_members=cases.answers["blend"],
-        judged=(cases.truth.view == cases.truth.view.max())
-        & (items.catalog.groups_per_class()[cases.truth.labels] > 1),
+        item=item,
+        view=view,
+        decided=TopK.concatenate(decided),
+        by_members=TopK.concatenate(blended),
+        judged=(view == view.max()) & can_be_held_out,
     )
     write_report(run.path / "report.html", findings)

@@ -11,16 +11,19 @@ from pipelines.fitting.state import Level1, Level2
 from pipelines.fitting.upper_levels import fit_level2, fit_level3
 from pipelines.model.card import ModelCard
 from pipelines.report.page import require_harmless_report
-from taxostack_core.config import Config
+from taxostack_core.config import NO_DETAILS, Config
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.items import Items
+from taxostack_core.errors import UserError
 from taxostack_core.readers import Data, read_catalog
 from taxostack_core.runtime.clock import Deadline
 from taxostack_core.runtime.processes import with_torch_isolated
+from taxostack_core.store.files import digest
 from taxostack_core.store.run_store import Run, claim_run
 
 # For calibration, the report and leaving the interpreter.
 CLOSING_SECONDS = 3
+FALLBACK_SHARE_OF_TIME = 0.25  # By judgement.
 
 
 @contextmanager
@@ -33,10 +36,7 @@ def level1(
 
         help_rank_zero(config)
         raise SystemExit
-    catalog = read_catalog(data, config.columns, config.taxonomy)
-    other = None if unlabelled is None else read_catalog(unlabelled, config.columns, labelled=False)
-    for given in filter(None, (catalog, other)):
-        given.require_most_photos()
+    catalog, other = _read(data, unlabelled, config)
     if config.evidence.id_prior:
         catalog.id_numbers()
     with claim_run(out, create=True) as run:
@@ -48,6 +48,21 @@ def level1(
         yield run, state
 
 
+def _read(data: Data, unlabelled: Data | None, config: Config) -> tuple[Catalog, Catalog | None]:
+    columns, other = config.columns, None
+    if config.photos_only and (columns.text or columns.number):
+        raise UserError("--photos-only takes no --text-column or --number-column.")
+    catalog = read_catalog(
+        data, columns, config.taxonomy, details=NO_DETAILS if config.photos_only else None
+    )
+    catalog.require_most_photos()
+    if unlabelled is not None:
+        found = columns.model_copy(update={"text": None, "number": None})
+        other = read_catalog(unlabelled, found, labelled=False, details=catalog.details.columns)
+        other.require_most_photos()
+    return catalog, other
+
+
 def _fit_level1(
     run: Run, catalog: Catalog, other: Catalog | None, config: Config, started: float
 ) -> Level1:
@@ -57,14 +72,30 @@ def _fit_level1(
 
 
 def level2(run: Run, state: Level1, items: Items, deadline: Deadline) -> Level2:
-    result = fit_level2(run, state.config, held_out_cases(run, state, items), deadline)
+    states = {name: state.of_modality(name) for name in state.modalities}
+    cases = {name: held_out_cases(run, own, items) for name, own in states.items()}
+    layers = {
+        name: fit_level2(run, states[name], cases[name], share)
+        for name, share in _turns(state, deadline)
+    }
+    result = Level2(level1=digest(run.recorded("level1", "")), layers=layers)
     run.record("level2", result)
     return result
 
 
 def level3(run: Run, state: Level1, items: Items, below: Level2, deadline: Deadline) -> ModelCard:
-    stacked = fit_level3(run, state, held_out_cases(run, state, items), below, deadline)
-    return publish(run, state, items, stacked)
+    stacks = {}
+    for name, share in _turns(state, deadline):
+        cases = held_out_cases(run, own := state.of_modality(name), items)
+        stacks[name] = fit_level3(run, own, cases, below.layers[name], share)
+    return publish(run, state, items, stacks)
+
+
+def _turns(state: Level1, deadline: Deadline) -> Iterator[tuple[str, Deadline]]:
+    """The commonest modality comes last, with all the time that the others' small stacks leave."""
+    for name in state.modalities[1:]:
+        yield name, deadline.share(FALLBACK_SHARE_OF_TIME)
+    yield state.modalities[0], deadline
 
 
 def fit_stack(run: Run, state: Level1, deadline: Deadline) -> ModelCard:

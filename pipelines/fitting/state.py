@@ -8,11 +8,12 @@ from features.index import EvidenceChoice
 from pipelines.members import AnyMember
 from pipelines.members.plan import Plan
 from pipelines.members.protocol import Curve, Member
-from pipelines.members.training_set import FittedTrunk, TrainingSet
+from pipelines.members.training_set import FittedText, FittedTrunk, TrainingSet
 from pipelines.model.card import LayerCard, ModelCard
-from pipelines.model.migrations import LEVEL1_MIGRATIONS
+from pipelines.model.migrations import LEVEL1_MIGRATIONS, LEVEL2_MIGRATIONS
 from taxostack_core.config import Config
 from taxostack_core.data.items import Items
+from taxostack_core.data.modalities import MODALITIES, NUMBERS, PHOTOS
 from taxostack_core.errors import UserError
 from taxostack_core.store.model_folder import Migration, StoredCard
 from taxostack_core.store.run_store import Run
@@ -38,6 +39,9 @@ class Level1(StoredCard):
     evidence: EvidenceChoice
     items: str
     trunks: dict[str, FittedTrunk]
+    text: FittedText | None = None
+    # The commonest first.
+    modalities: tuple[str, ...] = (PHOTOS,)
     members: list[FittedMember]
     notes: list[str]
     placeholders: tuple[int, ...] = ()
@@ -53,7 +57,24 @@ class Level1(StoredCard):
         return [member.card for member in self.members]
 
     def training_set(self, run: Run) -> TrainingSet:
-        return TrainingSet(run, self.config, self.plan, Items.load(run, self.items), self.trunks)
+        items = Items.load(run, self.items)
+        return TrainingSet(run, self.config, self.plan, items, self.trunks, text=self.text)
+
+    def of_modality(self, name: str) -> "Level1":
+        """As the stack of that modality meets it. All but the commonest get a small one."""
+        place, stack = self.modalities.index(name), self.config.stack
+        if place:
+            count = int(name != NUMBERS)
+            stack = stack.changed(
+                level2=stack.level2[:count], level3=stack.level3[:count], routes="joint"
+            )
+        own = {
+            "modalities": (name,),
+            "members": [m for m in self.members if m.card.needs in MODALITIES[name]],
+            "plan": self.plan.model_copy(update={"stack_items": self.plan.stack_items_of(place)}),
+            "config": self.config.model_copy(update={"stack": stack}),
+        }
+        return self.model_copy(update=own)
 
     def require_source_of(self, card: ModelCard) -> None:
         if card.added_items:
@@ -61,13 +82,21 @@ class Level1(StoredCard):
                 "The model has items from `add` that its fit lacks. Run `taxostack fit` again "
                 "first, which includes them."
             )
-        if [member for member in card.members if member.name in card.stack.weights] != self.cards:
+        names = {name for decider in card.deciders.values() for name in decider.stack.weights}
+        if [member for member in card.members if member.name in names] != self.cards:
             raise UserError("The run's last fit did not finish. Run it again first.")
 
 
-class Level2(BaseModel):
-    """Which learners there was time for. `level1` is a digest of the record that they met."""
+class FittedLayer(BaseModel):
+    """Which learners of level 2 there was time for."""
 
-    level1: str
     layer: LayerCard | None
     notes: list[str]
+
+
+class Level2(StoredCard):
+    """A layer for each modality. `level1` is a digest of the record that they met."""
+
+    migrations: ClassVar[dict[int, Migration]] = LEVEL2_MIGRATIONS
+    level1: str
+    layers: dict[str, FittedLayer]

@@ -6,8 +6,10 @@ from typing import Any
 from pipelines.fitting.state import Level1
 from pipelines.model.card import ModelCard, Student
 from taxostack_core.config import Config
+from taxostack_core.errors import UserError
 from taxostack_core.runtime.clock import Deadline
 from taxostack_core.runtime.processes import with_torch_isolated
+from taxostack_core.runtime.progress import say
 from taxostack_core.store.run_store import Run, claim_run
 
 DEFAULT_TIME_LIMIT = 300
@@ -26,6 +28,10 @@ def distil(
     with claim_run(folder) as run:
         card, state = run.model.load(ModelCard), Level1.of(run)
         state.require_source_of(card)
+        if not card.reads_photos:
+            raise UserError("A student learns from photos, and this model has none.")
+        if card.details.names:
+            say("The student sees only photos: the members that read text cannot be distilled.")
         settings = backbone, size, limit, Deadline.after(limit, started).less(CLOSING_SECONDS)
         card.student, accuracy = with_torch_isolated(_train, run, state, *settings)
         run.model.publish(card, run.parts)

@@ -21,6 +21,7 @@ from pipelines.members.training_set import TrainingSet
 from pipelines.model.card import STUDENT, ModelCard, Student
 from taxostack_core.config import Network
 from taxostack_core.data.batches import PHOTOS_PER_BATCH
+from taxostack_core.data.modalities import BOTH, PHOTOS
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TopK, mix
@@ -94,7 +95,8 @@ def train_student(
 def _targets(data: TrainingSet) -> TopK:
     """Half the label, and half what the stack said of the item when it was held out."""
     catalog, model = data.items.catalog, data.run.model
-    held_out = nest(model.arrays(model.load(ModelCard).held_out_part))
+    deciders = model.load(ModelCard).deciders
+    held_out = nest(model.arrays(deciders.get(BOTH, deciders[PHOTOS]).held_out_part))
     said, first_view = TopK.certain(catalog.labels), held_out["truth"]["view"] == 0
     said[held_out["item"][first_view]] = TopK(**held_out["full"])[first_view]
     return mix([TopK.certain(catalog.labels), said])[ragged.owners(catalog.offsets)]

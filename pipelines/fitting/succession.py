@@ -26,7 +26,7 @@ def current_model(run: Run) -> ModelCard | None:
 
 
 def replace_model(run: Run, card: ModelCard) -> None:
-    if taught := Taught.recorded(run):
+    if taught := Taught.recorded(run, card.details):
         teach(card, taught, run.parts)
     old = current_model(run)
     if old and old.student:
@@ -34,7 +34,7 @@ def replace_model(run: Run, card: ModelCard) -> None:
             say(f"The student was removed: {reason}. `taxostack distil` trains a new one.")
         else:
             card.student = old.student
-    if old and old.self_trained:
+    if old and any(decider.self_trained for decider in old.deciders.values()):
         say("The new model has no pseudo-labels. `pipelines.pseudo_label` adds them again.")
     run.model.publish(card, run.parts)
 
@@ -43,6 +43,8 @@ def _why_student_is_stale(run: Run, old: ModelCard, new: ModelCard) -> str | Non
     assert old.student
     if old.labels != new.labels:
         return "the classes have changed"
+    if not new.reads_photos:
+        return "the new model has no photos"
     if old.side != new.side:
         return "the photos' size has changed"
     try:
@@ -63,11 +65,11 @@ def require_additions_kept(run: Run, scanned: Scan, placeholders: tuple[int, ...
     old = current_model(run)
     if not old or not old.has_unrecorded_items:
         return ""
-    known, taught = old.index(run.model).hash_table, Taught.recorded(run)
+    known, taught = old.index(run.model).hash_table, Taught.recorded(run, old.details)
     is_kept = _has_labelled(scanned, known, old.taxonomy)
     is_kept |= np.isin(known.hashes, [*placeholders, *old.placeholders])
     if taught:
-        is_kept |= np.isin(known.hashes, taught.hashes)
+        is_kept |= np.isin(known.hashes, taught.catalog.row_keys(taught.hashes))
     with suppress(UserError, OSError):
         # What the last fit had from its DATA was not added.
         is_kept |= _has_labelled(Items.load(run, Level1.of(run).items).scan, known, old.taxonomy)
@@ -81,6 +83,9 @@ def require_additions_kept(run: Run, scanned: Scan, placeholders: tuple[int, ...
 
 
 def _has_labelled(scanned: Scan, known: HashTable, taxonomy: Taxonomy) -> np.ndarray:
-    labels = scanned.catalog.coded_as(taxonomy).photo_labels
-    present = HashTable.count(scanned.hashes[labels >= 0], labels[labels >= 0])
+    labels, keys = (
+        scanned.catalog.coded_as(taxonomy).row_labels,
+        scanned.catalog.row_keys(scanned.hashes),
+    )
+    present = HashTable.count(keys[labels >= 0], labels[labels >= 0])
     return present.holds(known.hashes, known.classes)

@@ -11,6 +11,7 @@ from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.placeholders import PLACEHOLDER, find_placeholders
 from taxostack_core.data.scan import Scan, scan, square_size
 from taxostack_core.errors import UserError
+from taxostack_core.runtime.progress import say
 from taxostack_core.store.run_store import Run
 
 NAMED_CLASSES = 5
@@ -29,6 +30,10 @@ def read_training_photos(
     rows = np.flatnonzero(np.isin(scanned.hashes, placeholders))
     kept, skipped = scanned.catalog.without_faults(dict.fromkeys(rows.tolist(), PLACEHOLDER))
     scanned = replace(scanned.with_photos(kept), skipped=scanned.skipped + skipped)
+    catalog = scanned.catalog
+    if len(np.unique(catalog.photo_labels)) == 1 and catalog.details.has_any.any():
+        say("The readable photos are all of one class, and are left out.")
+        scanned = scanned.with_photos(np.zeros(len(scanned.hashes), bool))
     _require_trainable(scanned.catalog)
     return scanned, placeholders
 
@@ -36,7 +41,7 @@ def read_training_photos(
 def _require_trainable(catalog: Catalog) -> None:
     if len(np.unique(catalog.labels)) < 2:
         raise UserError(
-            f"{catalog.source} has readable photos of only one class; at least two are needed."
+            f"{catalog.source} has usable items of only one class; at least two are needed."
         )
     if len(np.unique(catalog.groups)) < 2:
         raise UserError(f"All items of {catalog.source} are in one group, so none can be held out.")

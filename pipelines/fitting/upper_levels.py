@@ -10,16 +10,15 @@ from features.columns import Column, FeatureTable
 from features.table import level3_table
 from pipelines.fitting.held_out import HeldOut, row_folds
 from pipelines.fitting.layers import fit_layer, layer_card, write_problem
-from pipelines.fitting.state import Level1, Level2
+from pipelines.fitting.state import FittedLayer, Level1
 from pipelines.model.card import StackCard
 from pipelines.model.evidence import ITEMS_PER_CHUNK, layer_answers
 from stacking.blending import mixture_weights
 from stacking.cross_fit import Fitted, Problem, cross_fit
-from taxostack_core.config import Config
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.runtime.clock import Deadline
-from taxostack_core.store.files import digest, read_json, write_json
+from taxostack_core.store.files import read_json, write_json
 from taxostack_core.store.run_store import Run
 
 # Level 2 has the dearer learners, and level 3 is worth nothing without it.
@@ -38,21 +37,28 @@ class Stacked:
     notes: list[str]
 
 
-def fit_level2(run: Run, config: Config, cases: HeldOut, deadline: Deadline) -> Level2:
-    own = deadline.share(LEVEL2_SHARE_OF_TIME)
+def fit_level2(run: Run, state: Level1, cases: HeldOut, deadline: Deadline) -> FittedLayer:
+    """`state` is that of one modality, here and for level 3."""
+    config, own = state.config, deadline.share(LEVEL2_SHARE_OF_TIME)
     fitted, notes = fit_layer(run, "Level 2", cases.problem, config.stack.level2, config, own)
-    layer = layer_card(run, cases.columns, fitted) if fitted else None
-    return Level2(level1=digest(run.recorded("level1", "")), layer=layer, notes=notes)
+    return FittedLayer(
+        layer=layer_card(run, cases.columns, fitted) if fitted else None, notes=notes
+    )
 
 
 def fit_level3(
-    run: Run, state: Level1, cases: HeldOut, below: Level2, deadline: Deadline, pseudo: bool = False
+    run: Run,
+    state: Level1,
+    cases: HeldOut,
+    below: FittedLayer,
+    deadline: Deadline,
+    pseudo: bool = False,
 ) -> Stacked:
     """It also sees level 2's predictions and the class priors. `pseudo` cases may train it."""
     config, routes = state.config, state.config.stack.routes
     stack = StackCard(weights=cases.weights, routes=routes, rates_part=cases.rates_part)
     stack.trained_once = [member.card.name for member in state.members if not member.scores]
-    answers, notes = dict(cases.answers), [*state.notes, *below.notes]
+    answers, notes = dict(cases.answers), list(below.notes)
     if below.layer:
         learners = below.layer.learner_part
         lower = {name: cross_fit(run, cases.problem, name, config.seed, name) for name in learners}

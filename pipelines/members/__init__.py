@@ -4,13 +4,23 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
+from pipelines.members.class_names import ClassNameMember
 from pipelines.members.embedding import EmbeddingMember
 from pipelines.members.head import HeadMember
+from pipelines.members.kernel import KernelMember
 from pipelines.members.network import NetworkMember
+from pipelines.members.ngrams import NgramMember
+from pipelines.members.numbers import NumberMember
 from pipelines.members.outside import OutsideMember
 from pipelines.members.protocol import Member
+from pipelines.members.sentences import SentenceMember
 
 MEMBERS: dict[str, type[Member]] = {
+    "numbers": NumberMember,
+    "names": ClassNameMember,
+    "sentences": SentenceMember,
+    "ngrams": NgramMember,
+    "kernel": KernelMember,
     "head": HeadMember,
     "embedding": EmbeddingMember,
     "network": NetworkMember,

@@ -7,22 +7,25 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pipelines.members.inputs import MemberInputs
-from pipelines.members.protocol import LabelChanges, Member, MemberFit, MemberJob, OnnxRecipe
+from pipelines.members.out_of_fold import Logits, held_out_scores
+from pipelines.members.protocol import (
+    LabelChanges,
+    Member,
+    MemberFit,
+    MemberJob,
+    OnnxRecipe,
+    Relabelled,
+)
 from pipelines.members.runtime import Runtime
 from pipelines.members.training_set import TrainingSet
 from stacking.heads import HEADS
 from stacking.heads.protocol import HeadData, HeadFit
-from taxostack_core.numeric import ragged
-from taxostack_core.numeric.probability import fit_temperature
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine, top_of_softmax
 from taxostack_core.runtime.clock import Deadline
-from taxostack_core.runtime.progress import progress
 from taxostack_core.store.model_folder import Parts
 
 JOINED = "joined"
-# For each fold. One number needs no more.
-TEMPERATURE_ROWS = 400
 
 
 class HeadMember(Member, frozen=True):
@@ -49,7 +52,10 @@ class HeadMember(Member, frozen=True):
 
     def score(self, inputs: MemberInputs) -> TopK:
         weights = inputs.runtime.arrays(self.part)
-        return top_of_softmax(HEADS[self.head].logits(weights, inputs.features(self.trunks)))
+        return top_of_softmax(HEADS[self.head].logits(weights, self._features(inputs)))
+
+    def _features(self, inputs: MemberInputs) -> np.ndarray:
+        return inputs.features(self.trunks)
 
     @property
     def is_cheap(self) -> bool:
@@ -62,10 +68,13 @@ class HeadMember(Member, frozen=True):
     def extend(self, changes: LabelChanges, parts: Parts) -> Self:
         if not self.statistics_part:
             return self
-        features, labels = np.hstack([changes.features[t] for t in self.trunks]), changes.labels
-        more = HeadData(features, np.arange(len(labels)), labels, changes.class_count)
+        features, due = self._changed_features(changes)
+        more = HeadData(features, np.arange(len(features)), due.labels, changes.class_count)
         statistics = parts.arrays(self.statistics_part)
-        return self.storing(HEADS[self.head].extend(statistics, more, changes.sign), parts)
+        return self.storing(HEADS[self.head].extend(statistics, more, due.sign), parts)
+
+    def _changed_features(self, changes: LabelChanges) -> tuple[np.ndarray, Relabelled]:
+        return np.hstack([changes.trunks[t] for t in self.trunks]), changes.photos
 
     def storing(self, fit: HeadFit, parts: Parts) -> Self:
         part = parts.put_arrays(HEADS[self.head].tempered(fit.weights, self.temperature))
@@ -92,19 +101,12 @@ def _fit(data: TrainingSet, name: str, kind: str, trunks: list[str], _: Deadline
     left_out = [~rows.occur_in(distinct, ~held) for _view, held in blocks]
     examples = HeadData(features, rows.photo[distinct], rows.labels[distinct], data.class_count)
     fits = head.fit(examples, [*left_out, np.zeros(len(distinct), bool)])
-    of_blocks, logits, labels, scores = [], [], [], data.empty_scores()
-    with progress(f"Head {name}", 2 * len(blocks)) as advance:
-        for _view, held in blocks:
-            of_blocks.append(next(fits).weights)
-            probe = np.flatnonzero(held)[ragged.sample(int(held.sum()), TEMPERATURE_ROWS)]
-            logits.append(head.logits(of_blocks[-1], features[rows.photo[probe]]))
-            labels.append(rows.labels[probe])
-            advance(1)
-        temperature = fit_temperature(np.vstack(logits), np.concatenate(labels))
-        for (view, held), weights in zip(blocks, of_blocks, strict=True):
-            logits_of = partial(head.logits, head.tempered(weights, temperature))
-            for part in np.array_split(np.flatnonzero(held), held.sum() // 1024 + 1):
-                scores[view][part] = top_of_softmax(logits_of(features[rows.photo[part]]))
-            advance(1)
+    scores = data.empty_scores()
+
+    def logits_of(fit: HeadFit) -> Logits:
+        weights = fit.weights
+        return lambda held: head.logits(weights, features[rows.photo[held]])
+
+    temperature = held_out_scores(f"Head {name}", blocks, map(logits_of, fits), rows.labels, scores)
     card = HeadMember(name=name, head=kind, trunks=trunks, temperature=temperature)
     return MemberFit(card.storing(next(fits), data.run.parts), scores)

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from features.neighbours import Bank
 from pipelines.members.runtime import Runtime
+from pipelines.members.text import TextFeatures
 from taxostack_core.data.batches import Batch
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.modalities import Has
 from taxostack_core.numeric import ragged
+from taxostack_core.numeric.ngrams import Sparse
 from taxostack_core.numeric.onnx_runner import Encoder
 from taxostack_core.numeric.row_sources import ByRow
 from taxostack_core.numeric.topk import TopK
@@ -23,7 +27,7 @@ class MemberInputs:
     """Some items, and the parts of the model that members share.
 
     `photo` gives each of the catalogue's photos its row in `hashes`, `pixels` and `trunk_outputs`.
-    The `outside` scores, and what the methods return, have a row for each of those photos.
+    The `outside` scores, features and appearance have a row for each of those photos.
     """
 
     runtime: Runtime
@@ -50,6 +54,22 @@ class MemberInputs:
         rows = ragged.select(self.catalog.offsets, items)[1]
         own = {name: scores[rows] for name, scores in self.outside.items()}
         return replace(self, catalog=self.catalog.take(items), photo=self.photo[rows], outside=own)
+
+    def only(self, parts: Has) -> Self:
+        photo = self.photo if Has.PHOTOS in parts else self.photo[:0]
+        return replace(self, catalog=self.catalog.only(parts), photo=photo)
+
+    @cached_property
+    def ngrams(self) -> Sparse:
+        return self.runtime.text.ngrams(self.catalog.details)
+
+    @cached_property
+    def text(self) -> TextFeatures:
+        return TextFeatures(self.ngrams, self.runtime.text.sentences(self.catalog.details))
+
+    @cached_property
+    def name_scores(self) -> TopK:
+        return self.runtime.text.name_scores(self.text)
 
     def run(self, graph: Graph, reduce: Encoder) -> np.ndarray:
         return self.runtime.outputs(graph, reduce, self.hashes, self.pixels, self.photo)

@@ -100,8 +100,9 @@ def _held_out_rows(data: TrainingSet, spec: Network) -> list[np.ndarray]:
     if spec.mode == "kfold":
         return [held for view, held in data.blocks() if view == 0]
     folds = data.items.folds
-    limit = min(data.plan.stack_items, len(folds.groups) // 5) if spec.mode == "holdout" else 0
-    return [np.isin(data.rows.groups, folds.groups[folds.sample(limit, data.config.seed)])]
+    among = data.items.catalog.has_photos
+    limit = min(data.plan.stack_items, among.sum() // 5) if spec.mode == "holdout" else 0
+    return [np.isin(data.rows.groups, folds.groups[folds.sample(limit, data.config.seed, among)])]
 
 
 def _inputs(data: TrainingSet, spec: Network) -> RowSource:

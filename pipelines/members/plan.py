@@ -4,17 +4,27 @@ from pydantic import BaseModel
 
 from taxostack_core.config import Backbone, Network
 
+# Enough for the one learner that a modality other than the commonest has.
+FALLBACK_ITEMS = 6_000
+
 
 class Plan(BaseModel):
-    """The trunks and networks, and the size of the stack. Times are estimates in seconds."""
+    """The trunks, networks and text heads, and the size of the stack. Times are estimates."""
 
     trunks: list[Backbone] = []
     trunk_seconds: list[float] = []
     networks: list[Network] = []
+    ngram_head: bool = True
+    kernel_heads: bool = True
+    text_seconds: float = 0
     stack_items: int
     stack_seconds: float = 0
     # The time limit, less what a slow download took of it.
     seconds: float | None = None
+
+    def stack_items_of(self, place: int) -> int:
+        """For the model's first modality, and for each later one."""
+        return min(self.stack_items, FALLBACK_ITEMS) if place else self.stack_items
 
     def name_of(self, spec: Backbone) -> str:
         """Those that differ in more than their backbone and size are numbered."""

@@ -14,7 +14,9 @@ from pydantic import BaseModel
 
 from pipelines.members.inputs import MemberInputs
 from pipelines.members.runtime import Runtime
+from pipelines.members.text import TextFeatures
 from pipelines.members.training_set import TrainingSet
+from taxostack_core.data.modalities import Has
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine
@@ -50,14 +52,22 @@ class MemberJob:
     time_share: int = 0
 
 
-@dataclass(frozen=True)
-class LabelChanges:
-    """Photos that `add` teaches, or with the sign -1 takes back, and each trunk's features."""
+class Relabelled(NamedTuple):
+    """Labels that `add` teaches, or with the sign -1 takes back."""
 
-    features: dict[str, np.ndarray]
     labels: np.ndarray
     sign: np.ndarray
+
+
+@dataclass(frozen=True)
+class LabelChanges:
+    """`trunks` has features for each row of `photos`, and `text` for each row of `texts`."""
+
     class_count: int
+    photos: Relabelled
+    trunks: dict[str, np.ndarray]
+    texts: Relabelled
+    text: TextFeatures | None
 
 
 class OnnxRecipe(NamedTuple):
@@ -88,6 +98,11 @@ class Member(BaseModel, frozen=True):
     def vectors(self, inputs: MemberInputs) -> np.ndarray:
         """For a member whose fit gave vectors: one for each photo of each item."""
         raise NotImplementedError
+
+    @property
+    def needs(self) -> Has:
+        """It is asked only about items that have all of this."""
+        return Has.PHOTOS
 
     @property
     def is_cheap(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 from pydantic import BaseModel
 
+from pipelines.members.text import TextCard, TextModel
 from taxostack_core.config import Device
 from taxostack_core.data.batches import PHOTOS_PER_BATCH
 from taxostack_core.numeric import ragged
@@ -56,10 +57,20 @@ class TrunkCard(BaseModel):
 class Runtime:
     """Loads each part when it is first needed, and runs each network once on a photo."""
 
-    def __init__(self, trunks: dict[str, TrunkCard], parts: Parts, device: Device) -> None:
+    def __init__(
+        self, trunks: dict[str, TrunkCard], text: TextCard | None, parts: Parts, device: Device
+    ) -> None:
+        self._text = TextModel(text, parts) if text else None
+        # For a part that is of more use as an object.
+        self.built = cache(lambda part, build: build(parts.arrays(part)))
         self.trunks, self.arrays, self._lock = trunks, cache(parts.arrays), Lock()
         self.encoder = cache(lambda graph: open_encoder(graph, parts, device))
         self._latest: dict[Graph, LRUCache] = defaultdict(lambda: LRUCache(REMEMBERED_PHOTOS))
+
+    @property
+    def text(self) -> TextModel:
+        assert self._text
+        return self._text
 
     def projection(self, trunk: str) -> Affine:
         return Affine(**self.arrays(self.trunks[trunk].projection_part))

@@ -7,14 +7,23 @@ from functools import cached_property
 import numpy as np
 from pydantic import BaseModel
 
+from pipelines.members.examples import Examples
 from pipelines.members.plan import Plan
 from pipelines.members.runtime import TrunkCard
+from pipelines.members.text import TextCard, TextModel
 from taxostack_core.config import Config
+from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.details import Details
+from taxostack_core.data.folds import NEVER_HELD_OUT
 from taxostack_core.data.items import Items, PhotoLabels
+from taxostack_core.data.modalities import MODALITIES, modalities_of
+from taxostack_core.numeric import ragged
 from taxostack_core.numeric.row_sources import ByRow, Chained, RowsInMemory, RowSource, SideBySide
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.store.files import digest
 from taxostack_core.store.run_store import Run
+
+SENTENCES = "sentences.npy"
 
 
 class FittedTrunk(BaseModel):
@@ -27,14 +36,21 @@ class FittedTrunk(BaseModel):
         return np.load(run.units / self.unit / f"{name}.npy", mmap_mode="r")
 
 
+class FittedText(BaseModel):
+    """The text's card, and the unit that holds the training items' sentence vectors."""
+
+    card: TextCard
+    unit: str
+
+
 @dataclass(frozen=True)
 class PseudoLabels:
-    """Pseudo-labelled photos. `photo` gives rows of `pixels` and of each trunk's `outputs`."""
+    """Pseudo-labelled items. `photo` gives rows of `pixels` and of each trunk's `outputs`."""
 
     pixels: RowSource
     outputs: dict[str, np.ndarray]
     photo: np.ndarray
-    labels: np.ndarray
+    catalog: Catalog
 
 
 @dataclass(frozen=True)
@@ -47,13 +63,47 @@ class TrainingSet:
     items: Items
     trunks: dict[str, FittedTrunk]
     outside: dict[str, TopK] = field(default_factory=dict)
+    text: FittedText | None = None
     pseudo_labels: PseudoLabels | None = None
 
     @cached_property
     def rows(self) -> PhotoLabels:
         """A row for each photo of each item. Pseudo-labelled ones follow the real ones."""
         rows, more, known = self.items.photo_labels(), self.pseudo_labels, self.items.scan.pixels
-        return rows.with_pseudo(more.photo + len(known), more.labels) if more else rows
+        return (
+            rows.with_pseudo(more.photo + len(known), more.catalog.photo_labels) if more else rows
+        )
+
+    @cached_property
+    def modalities(self) -> list[str]:
+        return modalities_of(self.items.catalog.parts)
+
+    @cached_property
+    def examples(self) -> Examples:
+        folds, more = self.items.folds, self.pseudo_labels
+        catalogs = [self.items.catalog, *([more.catalog] if more else [])]
+        parts = np.concatenate([catalog.parts for catalog in catalogs])
+        is_stacked, real = np.zeros(len(parts), bool), len(folds.groups)
+        for place, name in enumerate(self.modalities):
+            among, limit = MODALITIES[name].within(parts[:real]), self.plan.stack_items_of(place)
+            is_stacked[folds.sample(limit, self.config.seed, among)] = True
+        text, sentences = None, RowsInMemory(np.zeros(0))
+        if self.text:
+            text = TextModel(self.text.card, self.run.parts)
+            sentences = RowsInMemory(np.load(self.run.units / self.text.unit / SENTENCES, "r"))
+        later = RowsInMemory(text.sentences(more.catalog.details)) if text and more else None
+        return Examples(
+            details=Details.concatenate([catalog.details for catalog in catalogs]),
+            parts=parts,
+            labels=np.concatenate([catalog.labels for catalog in catalogs]),
+            folds=np.pad(
+                folds.assignment, ((0, 0), (0, len(parts) - real)), constant_values=NEVER_HELD_OUT
+            ),
+            is_stacked=is_stacked,
+            offsets=ragged.offsets_of(np.concatenate([np.diff(c.offsets) for c in catalogs])),
+            text=text,
+            sentences=Chained(sentences, later) if later else sentences,
+        )
 
     @property
     def class_count(self) -> int:

@@ -12,8 +12,9 @@ from features.index import LabelIndex
 from features.lookup import APPEARANCE
 from features.observed import Observed
 from pipelines.members.inputs import MemberInputs
-from pipelines.members.protocol import LabelChanges
+from pipelines.members.protocol import LabelChanges, Relabelled
 from pipelines.members.runtime import Runtime
+from pipelines.members.text import TextFeatures, TextModel
 from pipelines.model.card import ModelCard
 from pipelines.model.observing import observe
 from pipelines.model.taught import Taught
@@ -21,6 +22,7 @@ from pipelines.model.thumbnails import Thumbnails, thumbnail
 from taxostack_core.config import ColumnChanges
 from taxostack_core.data.batches import read_batches, tracked
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.modalities import Has
 from taxostack_core.data.placeholders import find_placeholders
 from taxostack_core.data.scan import CHECK_SIZE
 from taxostack_core.errors import UserError
@@ -37,9 +39,9 @@ def add(path: str | Path, data: Data, columns: ColumnChanges = None) -> dict[str
     """Counts the items that were new or had another label, and the new classes."""
     with claim_model(path) as folder:
         card, run = folder.load(ModelCard), run_of(folder)
-        if not card.trunks:
-            raise UserError(NEEDS_A_TRUNK)
-        taught = _read(read_new_catalog(data, card.columns, columns, labelled=True), card, folder)
+        _require_extendable(card)
+        catalog = read_new_catalog(data, card.columns, columns, True, card.details)
+        taught = _read(catalog, card, folder)
         if run:
             taught.record(run)
         classes = len(card.labels)
@@ -52,13 +54,20 @@ def add(path: str | Path, data: Data, columns: ColumnChanges = None) -> dict[str
         return {"items": items, "classes": len(card.labels) - classes}
 
 
+def _require_extendable(card: ModelCard) -> None:
+    if card.reads_photos and not card.trunks:
+        raise UserError(NEEDS_A_TRUNK)
+
+
 def _read(catalog: Catalog, card: ModelCard, parts: Parts) -> Taught:
     """Any new placeholders join the card's."""
     hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
     for batch in tracked("Reading", catalog, read_batches(catalog, CHECK_SIZE, card.placeholders)):
         hashes[batch.rows], kept[batch.rows] = batch.hashes[batch.photo], True
-    if not kept.any():
-        raise UserError(f"No photo in {catalog.source} can be used.")
+    if not catalog.details.has_any.any() and not (kept.any() and card.reads_photos):
+        raise UserError(
+            f"No {'item' if card.details.names else 'photo'} in {catalog.source} can be used."
+        )
     card.placeholders += find_placeholders(catalog.with_photos(kept)[0], hashes[kept])
     kept &= ~np.isin(hashes, card.placeholders)
     catalog, hashes = catalog.with_photos(kept)[0], hashes[kept]
@@ -67,25 +76,30 @@ def _read(catalog: Catalog, card: ModelCard, parts: Parts) -> Taught:
     return Taught(catalog, hashes, uses == ragged.spread(np.minimum, uses, catalog.offsets))
 
 
-def teach(card: ModelCard, taught: Taught, parts: Parts) -> int:
+def teach(card: ModelCard, taught: Taught | None, parts: Parts) -> int:
     """Changes `card` by whatever it does not know yet. Returns for how many items that was."""
+    if taught and not card.reads_photos:
+        taught = taught.with_photos(np.zeros(len(taught.hashes), bool))
+    if not taught:
+        return 0
     catalog, corrections = taught.coded_after(card.taxonomy, card.corrections(parts))
     card.corrections_part = parts.put_arrays(vars(corrections))
-    card.added_classes += len(catalog.taxonomy) - len(card.labels)
+    if new_classes := len(catalog.taxonomy) - len(card.labels):
+        card.added_classes += new_classes
+        card.text = card.text and TextModel(card.text, parts).with_names(catalog.taxonomy)
     card.labels, card.paths = list(catalog.taxonomy.labels), list(catalog.taxonomy.paths)
     kept = ~np.isin(taught.hashes, card.placeholders)
-    catalog, hashes = catalog.with_photos(kept)[0], taught.hashes[kept]
-    index = card.index(parts)
-    changes = _changes(index.hash_table, corrections, hashes, catalog.photo_labels)
-    is_changed = np.isin(hashes, changes.hash)
-    if not is_changed.any():
+    catalog = catalog.with_photos(kept)[0]
+    index, keys = card.index(parts), catalog.row_keys(taught.hashes[kept])
+    changes = _changes(index.hash_table, corrections, keys, catalog.row_labels)
+    rows = pd.DataFrame({"hash": keys, "item": ragged.owners(catalog.row_offsets)}).merge(changes)
+    if not len(items := np.unique(rows["item"])):
         return 0
-    if not card.trunks:
-        raise UserError(NEEDS_A_TRUNK)
-    changed = catalog.take(catalog.items_with(is_changed))
-    _learn(card, changed, changes, index.corrected(corrections), parts)
-    card.added_items += len(changed)
-    return len(changed)
+    _require_extendable(card)
+    rows["item"] = np.searchsorted(items, rows["item"])
+    _learn(card, catalog.take(items), rows, index.corrected(corrections), parts)
+    card.added_items += len(items)
+    return len(items)
 
 
 def _changes(
@@ -103,9 +117,43 @@ def _changes(
 def _learn(
     card: ModelCard, catalog: Catalog, changes: pd.DataFrame, index: LabelIndex, parts: Parts
 ) -> None:
-    runtime, features = Runtime(card.trunks, parts, "auto"), defaultdict(list)
-    jpegs: dict[int, bytes] = {}
-    observed = []
+    """`changes` also has each row's `item`."""
+    runtime, text = Runtime(card.trunks, card.text, parts, "auto"), None
+    photos = changes[catalog.has_photos[changes["item"]]].drop_duplicates(["hash", "label"])
+    texts = changes[catalog.details.has_text[changes["item"]]].drop_duplicates(["item", "label"])
+    trunks = {name: np.zeros((0, trunk.width), np.float32) for name, trunk in card.trunks.items()}
+    if len(photos):
+        shown = catalog.take(np.flatnonzero(catalog.has_photos))
+        observed, features, jpegs = _looked_at(card, shown, runtime, index)
+        row_of = dict(zip(observed.hashes, range(len(observed.hashes)), strict=True))
+        trunks = {
+            name: rows[[row_of[key] for key in photos.hash]] for name, rows in features.items()
+        }
+        known, index = index, _with_items(card, index, observed, shown.labels)
+        _remember_thumbnails(card, known, index, jpegs, parts)
+    if len(bare := catalog.take(np.flatnonzero(~catalog.has_photos))):
+        index = _with_items(
+            card, index, Observed.of(bare, *np.zeros((2, 0), np.int64)), bare.labels
+        )
+    if len(texts):
+        details = catalog.details.take(texts["item"].to_numpy())
+        text = TextFeatures(runtime.text.ngrams(details), runtime.text.sentences(details))
+    of_photos, of_texts = (
+        Relabelled(t.label.to_numpy(), t.sign.to_numpy()) for t in (photos, texts)
+    )
+    due = LabelChanges(len(card.labels), of_photos, trunks, of_texts, text)
+    card.members = [
+        member.extend(due, parts) if text or Has.TEXT not in member.needs else member
+        for member in card.members
+    ]
+    card.index_part = parts.put_arrays(index.corrected(card.corrections(parts)).arrays())
+
+
+def _looked_at(
+    card: ModelCard, catalog: Catalog, runtime: Runtime, index: LabelIndex
+) -> tuple[Observed, dict[str, np.ndarray], dict[int, bytes]]:
+    """With each trunk's features, and thumbnails by their hashes."""
+    features, observed, jpegs = defaultdict(list), [], dict[int, bytes]()
     for batch in tracked("Adding", catalog, read_batches(catalog, card.side)):
         if batch.skipped:
             raise UserError(f"Photos of {catalog.source} have changed or gone. Add them again.")
@@ -114,31 +162,24 @@ def _learn(
             features[trunk].append(inputs.features([trunk]))
         observed.append(observe(card, inputs, spaces=index.banks))
         jpegs |= dict(zip(batch.hashes, map(thumbnail, batch.pixels), strict=True))
-    items, labels, sign = Observed.concatenate(observed), changes.label, changes.sign
-    row_of = dict(zip(items.hashes, range(len(items.hashes)), strict=True))
-    rows = [row_of[key] for key in changes.hash]
-    of_changes = {trunk: np.vstack(of_batches)[rows] for trunk, of_batches in features.items()}
-    due = LabelChanges(of_changes, labels.to_numpy(), sign.to_numpy(), len(card.labels))
-    card.members = [member.extend(due, parts) for member in card.members]
-    _remember(card, index, items, catalog.labels, jpegs, parts)
+    stacked = {trunk: np.vstack(of_batches) for trunk, of_batches in features.items()}
+    return Observed.concatenate(observed), stacked, jpegs
 
 
-def _remember(
-    card: ModelCard,
-    old: LabelIndex,
-    observed: Observed,
-    labels: np.ndarray,
-    jpegs: dict[int, bytes],
-    parts: Parts,
-) -> None:
+def _with_items(
+    card: ModelCard, old: LabelIndex, observed: Observed, labels: np.ndarray
+) -> LabelIndex:
     """An item that only changed its label is in `old` already."""
     is_known = old.hash_table.holds(observed.hashes, labels.repeat(np.diff(observed.offsets)))
     new = np.flatnonzero(~np.logical_and.reduceat(is_known, observed.offsets[:-1]))
-    learnt = LabelIndex.fit(observed.take(new), labels[new], len(card.labels), card.evidence)
-    index = old.merged(learnt).corrected(card.corrections(parts))
-    card.index_part = parts.put_arrays(index.arrays())
+    return old.merged(LabelIndex.fit(observed.take(new), labels[new], card.taxonomy, card.evidence))
+
+
+def _remember_thumbnails(
+    card: ModelCard, old: LabelIndex, new: LabelIndex, jpegs: dict[int, bytes], parts: Parts
+) -> None:
     if card.thumbnails_part:
-        hashes = index.banks[APPEARANCE].hashes
+        hashes = new.banks[APPEARANCE].hashes
         rows = np.arange(len(old.banks[APPEARANCE].hashes), len(hashes))
         thumbnails = Thumbnails(**parts.arrays(card.thumbnails_part)).extended(
             rows, [jpegs[key] for key in hashes[rows]]

@@ -11,10 +11,12 @@ from pipelines.members.network import NetworkMember
 from pipelines.members.outside import OutsideMember
 from pipelines.members.protocol import Member
 from pipelines.members.runtime import TrunkCard
+from pipelines.members.text import TextCard
 from pipelines.model.migrations import CARD_MIGRATIONS
 from pipelines.report.summary import Summary, summary_text
 from stacking.policy import Policy
-from taxostack_core.config import ColumnNames, Routes
+from taxostack_core.config import ColumnNames, DetailColumns, Routes
+from taxostack_core.data.modalities import PHOTOS, Modality
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.store.model_folder import Migration, Parts, StoredCard
 
@@ -55,8 +57,22 @@ class Student(BaseModel):
     held_out_part: str
 
 
-class ModelCard(StoredCard):
-    """A whole classifier, apart from the files that it names."""
+class Decider(BaseModel):
+    """What answers the items of one modality, from the members that can score them."""
+
+    stack: StackCard
+    policy: Policy
+    held_out_part: str
+    # Items less close than this to every training photo are unlike anything seen.
+    least_closeness: float
+    self_trained: SelfTrained | None = None
+
+
+class ModelCard(Decider, StoredCard):
+    """A whole classifier, apart from the files that it names.
+
+    It is itself the Decider of its commonest `modality`, and the `fallbacks` answer other items.
+    """
 
     migrations: ClassVar[dict[int, Migration]] = CARD_MIGRATIONS
 
@@ -64,17 +80,16 @@ class ModelCard(StoredCard):
     labels: list[str]
     paths: list[tuple[str, ...]]
     columns: ColumnNames
+    details: DetailColumns
     # Of the squares that photos are decoded to.
     side: int
     trunks: dict[str, TrunkCard]
+    text: TextCard | None
     members: list[AnyMember]
     evidence: EvidenceChoice
     index_part: str
-    stack: StackCard
-    policy: Policy
-    held_out_part: str
-    # Items less close than this to every training photo are unlike anything seen.
-    least_closeness: float
+    modality: Modality
+    fallbacks: dict[Modality, Decider]
     thumbnails_part: str | None = None
     # The hashes of photos that count as absent.
     placeholders: tuple[int, ...] = ()
@@ -84,13 +99,20 @@ class ModelCard(StoredCard):
     # Whether some of that is in no run's record, so that a fit could not replay it.
     has_unrecorded_items: bool = False
     corrections_part: str | None = None
-    self_trained: SelfTrained | None = None
     student: Student | None = None
     summary: Summary
 
     @property
     def taxonomy(self) -> Taxonomy:
         return Taxonomy(tuple(self.labels), tuple(self.paths))
+
+    @property
+    def deciders(self) -> dict[str, Decider]:
+        return {self.modality: self, **self.fallbacks}
+
+    @property
+    def reads_photos(self) -> bool:
+        return PHOTOS in self.deciders
 
     @property
     def outside_names(self) -> list[str]:
@@ -102,7 +124,7 @@ class ModelCard(StoredCard):
         return next(member for member in self.members if member.name == name)
 
     def index(self, parts: Parts) -> LabelIndex:
-        return LabelIndex.from_arrays(parts.arrays(self.index_part), self.evidence)
+        return LabelIndex.from_arrays(parts.arrays(self.index_part), self.taxonomy, self.evidence)
 
     def corrections(self, parts: Parts) -> Corrections:
         return Corrections(**(parts.arrays(self.corrections_part) if self.corrections_part else {}))

@@ -1,6 +1,6 @@
 """Scores a model on labelled items. An unreadable item, or one of an unknown class, is an error."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from taxostack_core.runtime.progress import say
 def evaluate(
     model: LoadedModel, catalog: Catalog, request: Request, outside: Outside, report: Path | None
 ) -> dict[str, Any]:
-    model.check(request)
+    model.check(request, catalog)
     if report:
         require_harmless_report(report, [catalog.source], f"{report.stem}-")
     known = len(model.taxonomy)
@@ -41,14 +41,16 @@ def evaluate(
     tops, frames, skipped = [], [], []
     right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(catalog), bool))
     hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
-    start = 0
+    start, answered = 0, Counter[str]()
     for batch in tracked("Evaluating", catalog, model.batches(catalog)):
         decided = model.decide(batch, request, outside)
         tops.append(decided.top)
         frames.append(model.rows(batch, decided, request))
         if len(batch.catalog) and not request.student:
-            for name, top in model.every_layer(batch, outside).items():
-                right[name][start + batch.readable] = top.best == batch.catalog.labels
+            for items, answers in model.every_layer(batch, outside):
+                for name, top in answers.items():
+                    right[name][start + items] = top.best == batch.given.labels[items]
+        answered.update({name: len(items) for name, items in decided.routed.items()})
         skipped += batch.skipped
         hashes[batch.rows], kept[batch.rows] = batch.hashes[batch.photo], True
         start += len(batch)
@@ -56,12 +58,12 @@ def evaluate(
     correct = top.best == catalog.labels
     is_seen = kept & (model.index.hash_table.uses(hashes) > 0)
     seen = np.isin(np.arange(len(catalog)), catalog.items_with(is_seen))
+    decider = model.card.deciders.get(
+        max(answered, key=answered.__getitem__, default=""), model.card
+    )
 
     def figures(items: np.ndarray) -> dict[str, Any]:
         layers = {name: float(is_right[items].mean()) for name, is_right in right.items()}
-        # A level that could not be fitted answers with the one below.
-        for level, below in (("level2", "blend"), ("level3", "level2")) if layers else ():
-            layers.setdefault(level, layers[below])
         result = {
             "items": int(items.sum()),
             "accuracy": float(correct[items].mean()),
@@ -76,7 +78,8 @@ def evaluate(
         return result
 
     result: dict[str, Any] = figures(np.ones(len(catalog), bool)) | {
-        "layer_used": "student" if request.student else model.card.policy.layer,
+        "layer_used": "student" if request.student else decider.policy.layer,
+        "answered_by": dict(answered),
         "photos": int(kept.sum()),
         "seen_photos": int(is_seen.sum()),
     }
@@ -102,7 +105,7 @@ def evaluate(
             title="Test results",
             summary=summary,
             layer=result["layer_used"],
-            weights=model.card.stack.weights,
+            weights=decider.stack.weights,
             catalog=readable,
             hashes=hashes[kept],
             skipped=skipped,

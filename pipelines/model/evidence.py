@@ -44,10 +44,11 @@ def blend(observed: Observed, weights: dict[str, float]) -> TopK:
 def gather_evidence(
     observed: Observed, weights: dict[str, float], routes: Routes, lookup: Lookup, index: LabelIndex
 ) -> Evidence:
-    query = Query(observed, lookup, index.class_counts, index.settings)
+    blended = blend(observed, weights)
+    query = Query(observed, blended, lookup, index.taxonomy, index.class_counts, index.settings)
     members = [observed.scores[name] for name in members_in_use(weights, routes)]
     candidates = propose(members, query, index)
-    routed = [blend(observed, weights), *(members if routes != "joint" else [])]
+    routed = [blended, *(members if routes != "joint" else [])]
     tables = [level2_table(candidates, scores, members, query, index) for scores in routed]
     return Evidence(candidates, tables, index.columns(3, candidates, query))
 

@@ -14,9 +14,11 @@ from pipelines.model.loaded import LoadedModel
 from pipelines.model.thumbnails import Thumbnails, thumbnail
 from taxostack_core.data.batches import Batch, read_batch
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.modalities import PHOTOS, Has
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.onnx_runner import BATCH_AXIS, INPUT, Encoder, OnnxEncoder
+from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import write_file
 from taxostack_core.store.model_folder import Parts
 from taxostack_core.store.run_store import require_outside_runs
@@ -31,14 +33,21 @@ HOW_TO_FEED = (
 
 def export_classifier(path: Path, target: Path, name: str | None) -> None:
     model = LoadedModel(path, "cpu")
-    card, parts, weights = model.card, model.folder, model.self_trained.card.weights
+    card, parts, weights = model.card, model.folder, {}
+    if decider := model.deciders.get(PHOTOS):
+        weights = decider.self_trained.card.weights
     members = sorted(card.members, key=lambda member: (-weights.get(member.name, 0), member.name))
     members = [member for member in members if member.can_extend or not card.added_classes]
     members = [card.student.member, *members] if card.student else members
     recipes = {m.name: recipe for m in members if (recipe := m.to_onnx(model.runtime))}
     if (name := name or next(iter(recipes), "")) not in recipes:
         choices = ", ".join(recipes) or "nothing"
-        raise UserError(f"Cannot export '{name}'. This model can export: {choices}.")
+        reading = [m.name for m in card.members if m.needs != Has.PHOTOS]
+        why = ": an export takes only photos" if name in reading or not card.reads_photos else ""
+        what = f"'{name}'" if name else "this model"
+        raise UserError(f"Cannot export {what}{why}. This model can export: {choices}.")
+    if card.details.names:
+        say(f"The export is '{name}'. It takes only photos, and does without text and numbers.")
     exported = compose_onnx(recipes[name], parts, card.side, "probabilities", len(card.labels))
     shown = Thumbnails(**parts.arrays(card.thumbnails_part)) if card.thumbnails_part else None
     batch = probe_batch(card.side, shown)

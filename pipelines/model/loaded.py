@@ -1,30 +1,31 @@
 """A model in memory, which decides batches of items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from features.lookup import APPEARANCE
-from features.observed import Observed
 from pipelines.members.inputs import MemberInputs
 from pipelines.members.runtime import Runtime
-from pipelines.model.card import SELF_TRAINED, STUDENT, ModelCard
-from pipelines.model.evidence import member_answers, members_in_use, with_familiarity
+from pipelines.model.card import STUDENT, ModelCard
+from pipelines.model.deciding import DeciderRunner, alone
 from pipelines.model.observing import observe
 from pipelines.model.rows import Decided, prediction_rows
 from pipelines.model.stack import StackRunner
 from pipelines.model.thumbnails import thumbnail
-from stacking.policy import IN_DOUBT, LAYERS, Answer, Truth, overruled
+from stacking.policy import Truth
 from stacking.precision import NEVER, Acceptance, supported_acceptance
-from taxostack_core.config import Device
+from taxostack_core.config import ColumnChanges, Device
 from taxostack_core.data.batches import Answered, Batch, read_batch, read_batches
 from taxostack_core.data.catalog import NO_LABEL, Catalog
+from taxostack_core.data.modalities import PHOTOS, route
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.topk import TOP, TopK
+from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.readers.details import with_details
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import nest
 from taxostack_core.store.model_folder import ModelFolder
@@ -55,19 +56,45 @@ class LoadedModel:
         self.folder, card = ModelFolder.find(path).hold(ModelCard)
         self.card, self.device, self.taxonomy = card, device, card.taxonomy
         self.index, self.corrections = card.index(self.folder), card.corrections(self.folder)
-        self.runtime = Runtime(card.trunks, self.folder, device)
-        self.stack = StackRunner(card.stack, self.folder, self.index)
-        # The same as `stack`, unless pseudo-labels retrained it.
-        self.self_trained = StackRunner((card.self_trained or card).stack, self.folder, self.index)
+        self.runtime = Runtime(card.trunks, card.text, self.folder, device)
+        self.deciders = {
+            name: DeciderRunner(card, name, self.folder, self.index) for name in card.deciders
+        }
         self.acceptance = lru_cache(64)(self._acceptance)
+
+    @property
+    def stack(self) -> StackRunner:
+        """Of the commonest modality."""
+        return self.deciders[self.card.modality].stack
 
     def load_everything(self) -> None:
         """So that no later answer is delayed."""
-        blank = Catalog.of_uploads([[thumbnail(np.zeros((8, 8, 3), np.uint8))]])
-        batch = read_batch(blank, np.arange(1), self.card.side)
-        for student in {False, bool(self.card.student)}:
-            self.decide(batch, Request(cascade=False, student=student), {})
-        observe(self.card, self.inputs(batch, {}), self.card.policy.exits)
+        photo, cells = (
+            thumbnail(np.zeros((8, 8, 3), np.uint8)),
+            dict.fromkeys(self.card.details.names, "1"),
+        )
+        batch = self.uploaded([[photo]], [""], [cells])
+        for decider in self.deciders.values():
+            inputs = self.inputs(batch, {}).only(decider.needs)
+            decider.decide(inputs, decider.look_up(inputs), cascade=False)
+            observe(self.card, inputs, decider.card.policy.exits)
+        self.decide(batch, Request(student=bool(self.card.student)), {})
+
+    def read(self, data: Data, columns: ColumnChanges, labelled: bool = False) -> Catalog:
+        """With only what this model goes by."""
+        card = self.card
+        return self._usable(read_new_catalog(data, card.columns, columns, labelled, card.details))
+
+    def _usable(self, catalog: Catalog) -> Catalog:
+        return catalog if self.card.reads_photos else catalog.without_photos()
+
+    def uploaded(
+        self, photos: list[list[bytes]], ids: list[str], cells: list[dict[str, str]]
+    ) -> Batch:
+        columns = {name: [own.get(name, "") for own in cells] for name in self.card.details.names}
+        catalog = with_details(Catalog.of_uploads(photos, ids, columns), self.card.details)
+        items = np.arange(len(ids))
+        return read_batch(self._usable(catalog), items, self.card.side, self.card.placeholders)
 
     def batches(self, catalog: Catalog) -> Iterator[Batch]:
         return read_batches(catalog, self.card.side, self.card.placeholders)
@@ -84,75 +111,72 @@ class LoadedModel:
         if request.student and not self.card.student:
             raise UserError("This model has no student. `taxostack distil RUN` trains one.")
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, catalog: Catalog) -> None:
         self.require_student(request)
-        if (acceptance := self.acceptance(request)) and acceptance.of_class == NEVER:
-            say(
-                f"The held-out items are too few, or too often wrong, to support a precision of "
-                f"{request.precision:g}. Nothing is accepted."
-            )
+        if not request.precision:
+            return
+        for name in self._route(catalog, request):
+            if self.acceptance(request, name).of_class == NEVER:
+                which = (
+                    f" among items with {name}" if self.card.fallbacks and name != STUDENT else ""
+                )
+                say(
+                    f"The held-out items are too few, or too often wrong, to support a precision "
+                    f"of {request.precision:g}. Nothing is accepted{which}."
+                )
 
-    def _acceptance(self, request: Request) -> Acceptance | None:
-        if request.precision is None:
-            return None
-        student = self.card.student if request.student else None
-        held_out = nest(self.runtime.arrays((student or self.card).held_out_part))
+    def _acceptance(self, request: Request, name: str) -> Acceptance:
+        assert request.precision
+        student = self.card.student if name == STUDENT else None
+        held_out = nest(self.runtime.arrays((student or self.card.deciders[name]).held_out_part))
         top = TopK(**held_out[STUDENT if student else "cascade" if request.cascade else "full"])
         truth = Truth.stored(held_out["truth"])
         return supported_acceptance(top, truth, self.taxonomy, request.precision)
 
     def rows(self, batch: Batch, decided: Decided, request: Request) -> pd.DataFrame:
-        return prediction_rows(
-            batch.given.ids, decided, self.taxonomy, self.acceptance(request), request.top_k
-        )
+        acceptance = None
+        if request.precision:
+            least = np.full((len(batch), 2), NEVER)
+            for name, items in decided.routed.items():
+                least[items] = astuple(self.acceptance(request, name))
+            acceptance = Acceptance(*least.T)
+        return prediction_rows(batch.given.ids, decided, self.taxonomy, acceptance, request.top_k)
+
+    def _route(self, catalog: Catalog, request: Request) -> dict[str, np.ndarray]:
+        """The student sees only photos, so the stacks answer any item without one."""
+        taken = catalog.has_photos & request.student
+        routed = route(np.where(taken, 0, catalog.parts), self.deciders)
+        return routed | ({STUDENT: np.flatnonzero(taken)} if taken.any() else {})
 
     def decide(self, batch: Batch, request: Request, outside: Outside) -> Decided:
-        card, count, inputs = self.card, len(batch.catalog), self.inputs(batch, outside)
-        decided = Decided(TopK.empty(len(batch.given)), *np.zeros((2, len(batch.given)), bool))
-        if not count:
+        catalog, inputs = batch.catalog, self.inputs(batch, outside)
+        decided = Decided(TopK.empty(len(batch)), *np.zeros((2, len(batch)), bool))
+        if not len(catalog):
             return decided
-        first_spaces = self.index.banks.keys() & {APPEARANCE}
-        if request.precision or not request.student:
-            lookup = self.index.look_up(observe(card, inputs, spaces=first_spaces))
-            decided.is_novel[batch.readable] = lookup.closeness() < card.least_closeness
-
-        def stacked(stack: StackRunner, layer: str, items: np.ndarray) -> TopK:
-            names, known = members_in_use(stack.card.weights, stack.card.routes), lookup.take(items)
-            spaces = self.index.banks.keys() - first_spaces if layer != "blend" else ()
-            observed = observe(card, inputs.take(items), names, spaces)
-            known.neighbours.update(self.index.look_up(observed).neighbours if spaces else {})
-            return stack.layers(observed, known, layer)[layer]
-
-        def alone(name: str, items: np.ndarray) -> TopK:
-            observed = observe(card, inputs.take(items), [name])
-            return observed.scores[name].pooled(observed.offsets)
-
-        def answer(name: str, items: np.ndarray) -> Answer:
-            top = stacked(self.stack, name, items) if name in LAYERS else alone(name, items)
-            return with_familiarity(top, lookup.take(items))
-
-        if request.student:
-            top = alone(STUDENT, np.arange(count))
-        else:
-            top = card.policy.decide_lazily(answer, count, request.cascade)
-            if card.self_trained and len(doubtful := np.flatnonzero(top.scores[:, 0] < IN_DOUBT)):
-                rival = stacked(self.self_trained, card.self_trained.layer, doubtful)
-                top[doubtful] = overruled(top[doubtful], rival.best)
-        hashes, unknown = batch.hashes[batch.photo], np.full(count, NO_LABEL)
-        taught = self.corrections.of_items(batch.catalog.offsets, hashes, unknown)
-        is_taught = taught != NO_LABEL
-        top[is_taught] = TopK.certain(taught[is_taught])
-        decided.top[batch.readable], decided.is_taught[batch.readable] = top, is_taught
+        for name, items in self._route(catalog, request).items():
+            decider = self.deciders[PHOTOS if name == STUDENT else name]
+            own, places = inputs.take(items).only(decider.needs), batch.readable[items]
+            decided.routed[name] = places
+            if request.precision or name != STUDENT:
+                decided.is_novel[places] = decider.is_novel(lookup := decider.look_up(own))
+            if name == STUDENT:
+                decided.top[places] = alone(self.card, STUDENT, own)
+            else:
+                decided.top[places] = decider.decide(own, lookup, request.cascade)
+        keys, unknown = catalog.row_keys(batch.hashes[batch.photo]), np.full(len(catalog), NO_LABEL)
+        taught = self.corrections.of_items(catalog.row_offsets, keys, unknown)
+        places = batch.readable[taught != NO_LABEL]
+        decided.top[places], decided.is_taught[places] = (
+            TopK.certain(taught[taught != NO_LABEL]),
+            True,
+        )
         return decided
 
-    def observe_everything(self, inputs: MemberInputs) -> Observed:
-        return observe(self.card, inputs, (m.name for m in self.card.members), self.index.banks)
-
-    def every_layer(self, batch: Batch, outside: Outside) -> dict[str, TopK]:
-        """The answers of every member and layer, for the readable items."""
-        observed = self.observe_everything(self.inputs(batch, outside))
-        lookup = self.index.look_up(observed)
-        answers = member_answers(observed) | self.stack.layers(observed, lookup)
-        if retrained := self.card.self_trained:
-            answers[SELF_TRAINED] = self.self_trained.layers(observed, lookup)[retrained.layer]
-        return answers
+    def every_layer(
+        self, batch: Batch, outside: Outside
+    ) -> Iterator[tuple[np.ndarray, dict[str, TopK]]]:
+        """For each modality, its items among those given, and its members' and layers' answers."""
+        inputs = self.inputs(batch, outside)
+        for name, items in route(batch.catalog.parts, self.deciders).items():
+            decider = self.deciders[name]
+            yield batch.readable[items], decider.every_layer(inputs.take(items).only(decider.needs))

@@ -22,7 +22,8 @@ def _members_of_format_1(old: Stored) -> Stored:
 
 def _evidence_of_format_1(settings: Stored) -> Stored:
     names = ("hashes", "neighbours", "frequency", "id_prior")
-    return {"settings": settings, "sources": [name for name in names if settings[name]]}
+    later = dict.fromkeys(("titles", "numbers", "tree"), False)
+    return {"settings": settings | later, "sources": [name for name in names if settings[name]]}
 
 
 def _card_of_format_1(old: Stored) -> Stored:
@@ -37,6 +38,10 @@ def _card_of_format_1(old: Stored) -> Stored:
         "placeholders": (),
         "corrections_part": None,
         "self_trained": None,
+        "details": {},
+        "text": None,
+        "modality": "photos",
+        "fallbacks": {},
     }
 
 
@@ -57,8 +62,15 @@ def _level1_of_format_1(old: Stored) -> Stored:
         "notes": [n for n in old["notes"] if not (old["pseudo"] and n.startswith("Retrained"))],
         "placeholders": (),
         "includes": "",
+        "text": None,
+        "modalities": ["photos"],
     }
+
+
+def _level2_of_format_1(old: Stored) -> Stored:
+    return old | {"layers": {"photos": old}}
 
 
 CARD_MIGRATIONS: dict[int, Migration] = {1: _card_of_format_1}
 LEVEL1_MIGRATIONS: dict[int, Migration] = {1: _level1_of_format_1}
+LEVEL2_MIGRATIONS: dict[int, Migration] = {1: _level2_of_format_1}

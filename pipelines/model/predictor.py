@@ -13,7 +13,7 @@ from taxostack_core.config import ColumnChanges
 from taxostack_core.data.batches import tracked
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import UserError
-from taxostack_core.readers import Data, read_new_catalog
+from taxostack_core.readers import Data
 from taxostack_core.readers.scores import read_outside_scores
 
 
@@ -33,7 +33,7 @@ class Predictor(LoadedModel):
     ) -> pd.DataFrame:
         """A row for each item, in input order: id, label, confidence and status."""
         request = Request(top_k, precision, cascade, student)
-        catalog = read_new_catalog(data, self.card.columns, columns)
+        catalog = self.read(data, columns)
         return catalog.joined(self.stream(catalog, request, self.outside(scores, catalog)))
 
     def evaluate(
@@ -48,7 +48,7 @@ class Predictor(LoadedModel):
         report: str | Path | None = None,
     ) -> dict[str, Any]:
         """Accuracy and confidence on labelled items, with the accuracy of each member and layer."""
-        catalog = read_new_catalog(data, self.card.columns, columns, labelled=True)
+        catalog = self.read(data, columns, labelled=True)
         request = Request(1, precision, cascade, student)
         return evaluate(
             self, catalog, request, self.outside(scores, catalog), Path(report) if report else None
@@ -71,7 +71,7 @@ class Predictor(LoadedModel):
     def stream(
         self, catalog: Catalog, request: Request, outside: Outside, cluster: str | None = None
     ) -> Iterator[pd.DataFrame]:
-        self.check(request)
+        self.check(request, catalog)
         answered = self.answer(catalog, request, outside)
         if cluster:
             answered = answer_on_cluster(self, catalog, request, outside, cluster)

@@ -1,6 +1,6 @@
 """From calibrated answers to the rows that a user gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ from taxostack_core.numeric.topk import TopK
 
 @dataclass(frozen=True)
 class Decided:
-    """A row for each item given. One without a readable photo has no classes."""
+    """A row for each item given. One with nothing to go by has no classes."""
 
     top: TopK
     is_novel: np.ndarray
     # A person gave the label, so it is accepted whatever the target.
     is_taught: np.ndarray
+    # The items that each modality's decider, or the student, answered.
+    routed: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def prediction_rows(

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from features.corrections import Corrections
-from features.hashes import HashTable
+from taxostack_core.config import DetailColumns
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.details import Details
 from taxostack_core.data.scan import Scan
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.photos.sources import Photos
+from taxostack_core.readers.details import with_details
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import write_file
 from taxostack_core.store.run_store import Run
@@ -25,14 +27,17 @@ RECORD = "items.jsonl"
 
 @dataclass(frozen=True)
 class Taught:
-    """Items that a person labelled, oldest first. The arrays have a row a photo."""
+    """Items that a person labelled, oldest first. The arrays have a row a photo.
+
+    An item without photos is known by its text and numbers.
+    """
 
     catalog: Catalog
     hashes: np.ndarray
     is_own: np.ndarray
 
     @staticmethod
-    def recorded(run: Run) -> "Taught | None":
+    def recorded(run: Run, details: DetailColumns) -> "Taught | None":
         if not (entries := _entries(run.taught / RECORD)):
             return None
         photos = [photo for entry in entries for photo in entry["photos"]]
@@ -50,12 +55,19 @@ class Taught:
             [entry["label"] for entry in entries],
             columns=pd.DataFrame([e["columns"] for e in entries]).fillna("").to_dict("list"),
         )
+        catalog = with_details(catalog, details)
         tree = {entry["label"]: tuple(entry["path"]) for entry in entries}
-        return Taught(
+        taught = Taught(
             replace(catalog, taxonomy=Taxonomy.of(catalog.taxonomy.labels, tree)),
             np.array([photo["hash"] for photo in photos], np.int64),
             np.array([photo["own"] for photo in photos], bool),
         )
+        return taught.with_photos(np.ones(len(photos), bool))
+
+    def with_photos(self, kept: np.ndarray) -> "Taught | None":
+        """With the items that still have anything that the model reads."""
+        catalog = self.catalog.with_photos(kept)[0]
+        return Taught(catalog, self.hashes[kept], self.is_own[kept]) if len(catalog) else None
 
     def record(self, run: Run) -> None:
         """Copies the photos too, since the originals may move."""
@@ -78,9 +90,10 @@ class Taught:
 
     def coded_after(self, taxonomy: Taxonomy, earlier: Corrections) -> tuple[Catalog, Corrections]:
         """The items under their latest labels, and all corrections. New classes go last."""
-        own = Corrections(self.hashes, self.catalog.photo_labels, self.is_own)
+        given, keys = self.catalog, self.catalog.row_keys(self.hashes)
+        own = Corrections(keys, given.row_labels, given.with_stand_ins(self.is_own, True))
         latest = Corrections().then(own)
-        labels = latest.of_items(self.catalog.offsets, self.hashes, self.catalog.labels)
+        labels = latest.of_items(given.row_offsets, keys, given.labels)
         # A class that a later `add` took back, such as a misspelt one, is not made.
         used = np.unique(np.append(labels, latest.classes))
         taxonomy = taxonomy.extended(self.catalog.taxonomy.take(used))
@@ -104,6 +117,7 @@ class Taught:
             groups=np.append(data.groups, groups),
             places=np.append(data.places, more.places),
             columns=pd.concat([data.columns, more.columns])[list(data.columns)].fillna(""),
+            details=Details.concatenate([data.details, more.details]),
         )
 
     def applied_to(self, scanned: Scan) -> Scan:
@@ -111,24 +125,23 @@ class Taught:
 
         An item that stood twice would be held out beside its own copy.
         """
-        catalog, hashes = scanned.catalog, scanned.hashes
+        catalog, keys = scanned.catalog, scanned.catalog.row_keys(scanned.hashes)
         corrections = self.coded_after(catalog.taxonomy, Corrections())[1]
         corrected = replace(
-            catalog, labels=corrections.of_items(catalog.offsets, hashes, catalog.labels)
+            catalog, labels=corrections.of_items(catalog.row_offsets, keys, catalog.labels)
         )
-        first = scanned.readable[: -len(self.hashes)].sum()
-        labels, owner = corrected.photo_labels, ragged.owners(catalog.offsets)
-        is_known = HashTable.count(hashes[:first], labels[:first]).holds(
-            hashes[first:], labels[first:]
-        )
-        is_known |= pd.MultiIndex.from_arrays([hashes[first:], labels[first:]]).duplicated()
-        new = np.unique(owner[first:][~is_known])
+        owner, first = ragged.owners(catalog.row_offsets), len(catalog) - len(self.catalog)
+        rows = pd.DataFrame({"key": keys, "label": corrected.row_labels})
+        # A known photo under new text is a new item.
+        is_new = ~rows.duplicated().to_numpy()
+        described = pd.DataFrame({"key": catalog.details.keys, "label": corrected.labels})
+        kept = catalog.details.has_any & ~described.duplicated().to_numpy()
+        kept[owner[is_new]] = kept[:first] = True
         say(
-            f"From `add`: {len(new):,} more items, and new labels for "
+            f"From `add`: {kept[first:].sum():,} more items, and new labels for "
             f"{(corrected.labels != catalog.labels).sum():,} ({self.catalog.source})"
         )
-        kept = (np.arange(len(owner)) < first) | np.isin(owner, new)
-        return replace(scanned, catalog=corrected).with_photos(kept)
+        return replace(scanned, catalog=corrected).with_items(kept)
 
 
 def _file(run: Run, key: int) -> Path:

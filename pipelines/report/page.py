@@ -19,7 +19,7 @@ from taxostack_core.store.overwriting import has_header, require_harmless
 PHOTO_SIDE = 128
 SHOWN = 12
 TABLE_HEADERS = {
-    "suspects": "id,label,suggested,file,suspicion",
+    "suspects": "id,label,suggested,file,suspicion(,title)?",
     "conflicts": "id,label,file,photo",
     "skipped": "id,file,cause",
 }
@@ -40,7 +40,11 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
     catalog, taxonomy = findings.catalog, findings.catalog.taxonomy
     suspects, conflicts, outcomes = findings.suspects(), findings.conflicts(), findings.outcomes()
 
+    first_photo = np.where(catalog.has_photos, catalog.offsets[:-1], -1)
+
     def photo(row: int) -> str | None:
+        if row < 0:
+            return None
         try:
             return data_url(as_jpeg(picture(catalog.photos.read(row), PHOTO_SIDE, square=False)))
         except UnreadablePhoto:
@@ -52,11 +56,14 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
             for name in ("label", "suggested")
             if name in table
         }
-        ids, names = catalog.ids[table["item"]], [catalog.photos.name(row) for row in rows]
+        ids, names = (
+            catalog.ids[table["item"]],
+            [catalog.photos.name(row) if row >= 0 else "" for row in rows],
+        )
         return pd.DataFrame({"id": ids, **classes, "file": pd.Series(names, dtype=object)})
 
     tables = {
-        "suspects": named(suspects, catalog.offsets[suspects["item"]]).assign(
+        "suspects": named(suspects, first_photo[suspects["item"]]).assign(
             suspicion=suspects.suspicion.to_numpy()
         ),
         "conflicts": named(conflicts, conflicts.row.to_numpy()).assign(
@@ -64,6 +71,8 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         ),
         "skipped": pd.DataFrame(findings.skipped, columns=["id", "file", "cause"], dtype=object),
     }
+    if catalog.details.columns.text:
+        tables["suspects"]["title"] = catalog.details.titles[suspects["item"]]
     for name, table in tables.items():
         write_table(path.with_name(f"{tables_prefix}{name}.csv"), [table])
     doubted = suspects[suspects.suspicion > 0.5]
@@ -79,7 +88,8 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         prefix=tables_prefix,
         title_of=taxonomy.title,
         photo=photo,
-        photo_of=lambda item: photo(catalog.offsets[item]),
+        photo_of=lambda item: photo(int(first_photo[item])),
+        titles=catalog.details.titles,
         examples_of=lambda code: np.flatnonzero(catalog.labels == code)[:2],
         precision_chart=charts.precision_chart(outcomes),
         calibration_chart=charts.calibration_chart(outcomes),

@@ -14,6 +14,9 @@ class Estimate(BaseModel):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.accuracy:.1%} ({self.low:.1%} to {self.high:.1%})"
+
 
 class Summary(BaseModel):
     """Held-out figures; each list has a value for each of `views`."""
@@ -41,8 +44,7 @@ def accuracy_table(views: Sequence[str], layers: Mapping[str, Sequence[float]], 
 
 def summary_text(summary: Summary, used: str) -> str:
     expected = [
-        f"Expected accuracy, {view} items: {estimate.accuracy:.1%} ({estimate.low:.1%} to "
-        f"{estimate.high:.1%})"
+        f"Expected accuracy, {view} items: {estimate}"
         for view, estimate in zip(summary.views, summary.expected, strict=True)
     ]
     table = accuracy_table(summary.views, summary.layers, used)

@@ -87,15 +87,18 @@ class Moments:
         return np.linalg.cholesky(within.astype(np.float32))
 
 
+@dataclass(frozen=True)
 class Discriminant(Head):
     """Equal class priors. A fold's fit is the total minus that fold, so all cost about one."""
+
+    shrinkage: float | None = None
 
     def fit(self, data: HeadData, left_out: Sequence[np.ndarray]) -> Iterator[HeadFit]:
         total = Moments.of(data.features, data.rows, data.labels, data.class_count)
         for examples in left_out:
             rows, labels = data.rows[examples], data.labels[examples]
             known = total.without(Moments.of(data.features, rows, labels, data.class_count))
-            yield _solved(known.classes, known.factor())
+            yield _solved(known.classes, known.factor(self.shrinkage))
 
     def logits(self, weights: Arrays, features: np.ndarray) -> np.ndarray:
         return Affine(**weights)(features)

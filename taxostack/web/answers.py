@@ -10,8 +10,7 @@ from features.lookup import APPEARANCE
 from pipelines.model.loaded import Request
 from pipelines.model.predictor import Predictor
 from pipelines.model.thumbnails import Thumbnails
-from taxostack_core.data.batches import Batch, read_batch
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.batches import Batch
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.vectors import nearest
 from taxostack_core.photos.jpeg import data_url
@@ -19,10 +18,11 @@ from taxostack_core.photos.jpeg import data_url
 
 @dataclass(frozen=True)
 class Upload:
-    """One request: an item's photos, and how to answer."""
+    """One request: an item's photos and cells, and how to answer."""
 
     id: str
     photos: list[bytes]
+    cells: dict[str, str]
     request: Request
     neighbours: int
 
@@ -43,7 +43,7 @@ class Neighbour(BaseModel):
 
 
 class Prediction(BaseModel):
-    """`skipped` gives the cause for each photo that could not be read."""
+    """`skipped` gives the cause for each photo that could not be read, and each field not used."""
 
     id: str
     label: str
@@ -76,15 +76,26 @@ class Answerer:
         return [answers[number] for number in range(len(uploads))]
 
     def _answer(self, uploads: list[Upload], request: Request) -> list[Prediction]:
-        catalog = Catalog.of_uploads([u.photos for u in uploads], [u.id for u in uploads])
-        card = self.predictor.card
-        batch = read_batch(catalog, np.arange(len(uploads)), card.side, card.placeholders)
+        names = {name.casefold(): name for name in self.predictor.card.details.names}
+        cells = [
+            {names.get(n.casefold(), n): cell.strip() for n, cell in u.cells.items()}
+            for u in uploads
+        ]
+        batch = self.predictor.uploaded([u.photos for u in uploads], [u.id for u in uploads], cells)
+        catalog = batch.given
         rows = self.predictor.rows(batch, self.predictor.decide(batch, request, {}), request)
         faulty = np.setdiff1d(np.arange(len(catalog.photos)), batch.rows)
         skipped = defaultdict(list)
-        for row, entry in zip(faulty, batch.skipped, strict=True):
+        # The lines on items that have nothing come last.
+        for row, entry in zip(faulty, batch.skipped, strict=False):
             item = int(np.searchsorted(catalog.offsets, row, "right")) - 1
             skipped[item].append(f"photo {row - catalog.offsets[item] + 1}: {entry['cause']}")
+        for item, upload in enumerate(uploads):
+            unused = [name for name in upload.cells if name.casefold() not in names]
+            unused += ["photos"] if upload.photos and not self.predictor.card.reads_photos else []
+            skipped[item] += [
+                f"{name[:100]}: not something that this model reads" for name in unused
+            ]
         return [
             Prediction(
                 **row,
@@ -100,7 +111,8 @@ class Answerer:
         ]
 
     def _neighbours(self, batch: Batch, item: int, count: int) -> list[Neighbour]:
-        if not (count and self.thumbnails and item in batch.readable):
+        has_photos = batch.catalog.has_photos[batch.readable == item].any()
+        if not (count and self.thumbnails and has_photos):
             return []
         predictor, shown = self.predictor, self.thumbnails
         bank = predictor.index.banks[APPEARANCE]

@@ -4,10 +4,13 @@ from importlib.resources import files
 from typing import Annotated
 
 import uvicorn
-from fastapi import FastAPI, Form, HTTPException, Query, UploadFile
+from fastapi import Depends, FastAPI, Form, HTTPException, Query, UploadFile
+from fastapi import Request as HttpRequest
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
+from starlette.datastructures import FormData
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from threadpoolctl import threadpool_limits
@@ -26,6 +29,23 @@ from taxostack_core.runtime.progress import say
 LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
 # Half of the second that Kubernetes gives a probe by default.
 HEALTH_PATIENCE_SECONDS = 0.5
+
+
+class Inputs(BaseModel):
+    """Any of these may be missing from an item."""
+
+    photos: bool
+    text: tuple[str, ...]
+    numbers: tuple[str, ...]
+
+
+async def _form(request: HttpRequest) -> FormData:
+    return await request.form()
+
+
+def _nothing_given(predictor: Predictor) -> str:
+    names = ["photos"] * predictor.card.reads_photos + list(predictor.card.details.names)
+    return f"{' or '.join(names)}: Field required"
 
 
 def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
@@ -59,16 +79,23 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
         served = await latest.get(HEALTH_PATIENCE_SECONDS)
         return {"status": "ok", "classes": len(served.predictor.taxonomy)}
 
+    @app.get("/inputs")
+    async def inputs() -> Inputs:
+        """What the model reads. Its text and number columns are form fields of `/predict`."""
+        card = (await latest.get()).predictor.card
+        return Inputs(photos=card.reads_photos, text=card.details.text, numbers=card.details.number)
+
     @app.post("/predict")
     async def predict(
-        photos: list[UploadFile],
+        form: Annotated[FormData, Depends(_form)],
+        photos: list[UploadFile] = [],  # noqa: B006 (FastAPI copies it.)
         id: Annotated[str, Form(max_length=1000)] = "",
         top_k: Annotated[int, Query(ge=1, le=TOP)] = 1,
         precision: Annotated[float | None, Query(gt=0, lt=1)] = None,
         neighbours: Annotated[int, Query(ge=0, le=20)] = 0,
         student: bool = False,
     ) -> Prediction:
-        """Classify one item from its photos."""
+        """Classify one item from its photos and any fields that `/inputs` names."""
         request = Request(top_k, precision, student=student)
         served = await latest.get()
         try:
@@ -79,9 +106,14 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
         for photo in photos:
             contents.append(await photo.read())
             await photo.close()  # Or it would be held twice while it waits.
-        answer = await served.batcher.submit(Upload(id, contents, request, neighbours))
+        cells = {
+            n: cell
+            for n, cell in form.items()
+            if isinstance(cell, str) and n not in ("id", "photos")
+        }
+        answer = await served.batcher.submit(Upload(id, contents, cells, request, neighbours))
         if answer.status == "unreadable":
-            raise HTTPException(422, "; ".join(answer.skipped))
+            raise HTTPException(422, "; ".join(answer.skipped) or _nothing_given(served.predictor))
         return answer
 
     return app

@@ -23,7 +23,7 @@ PHOTOS_PER_BATCH = 256  # 39 MB of pixels at 224, and enough to hide a batch's f
 
 @dataclass(frozen=True)
 class Batch:
-    """`catalog` has the readable items, which are `readable` among those `given`.
+    """`catalog` has the items that have anything, which are `readable` among those `given`.
 
     `rows` numbers the readable photos in the whole catalogue.
     `photo` gives each of those photos' place in `hashes` and `pixels`, which hold no repeats.

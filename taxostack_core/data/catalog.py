@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from taxostack_core.data.details import Details
+from taxostack_core.data.modalities import Has
 from taxostack_core.data.taxonomy import Taxonomy, one_spelling_each
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_PHOTOS_PER_ITEM
@@ -34,6 +36,8 @@ class Catalog:
     places: np.ndarray
     # The source's other columns as text, with a row an item.
     columns: pd.DataFrame
+    # What a model reads of those.
+    details: Details
     place_unit: str | None = None
     # If the source is a DataFrame: the ids as it has them, with the index of each item's first row.
     frame_ids: pd.Series | None = None
@@ -64,6 +68,7 @@ class Catalog:
             groups=numbers if groups is None else groups,
             places=numbers if places is None else places,
             columns=pd.DataFrame(columns, pd.RangeIndex(len(ids)), dtype=str),
+            details=Details.none(len(ids)),
             place_unit=place_unit,
         )
         if not len(ids):
@@ -76,11 +81,14 @@ class Catalog:
         return catalog
 
     @staticmethod
-    def of_uploads(items: list[list[bytes]], ids: list[str] | None = None) -> "Catalog":
+    def of_uploads(
+        items: list[list[bytes]],
+        ids: list[str] | None = None,
+        columns: Mapping[str, Sequence[str]] | None = None,
+    ) -> "Catalog":
         photos = Photos.of([InMemory(photo) for item in items for photo in item])
-        return Catalog.build(
-            "the upload", ids or [""] * len(items), np.array(list(map(len, items))), photos
-        )
+        sizes = np.array(list(map(len, items)))
+        return Catalog.build("the upload", ids or [""] * len(items), sizes, photos, columns=columns)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -88,6 +96,34 @@ class Catalog:
     @property
     def photo_labels(self) -> np.ndarray:
         return np.repeat(self.labels, np.diff(self.offsets))
+
+    @property
+    def has_photos(self) -> np.ndarray:
+        return np.diff(self.offsets) > 0
+
+    @property
+    def parts(self) -> np.ndarray:
+        """What each item has, as the flags of `Has`."""
+        present = self.has_photos, self.details.has_text, self.details.has_numbers
+        return sum(np.uint8(flag) * has for flag, has in zip(Has, present, strict=True))  # type: ignore[return-value]
+
+    def with_stand_ins(self, of_photos: np.ndarray, of_items: np.ndarray | int) -> np.ndarray:
+        """Values for `row_offsets`: an item's photos', or its own if it has none."""
+        bare = ~self.has_photos
+        stand_ins = np.broadcast_to(of_items, len(self))[bare]
+        return np.insert(of_photos, self.offsets[:-1][bare], stand_ins) if bare.any() else of_photos
+
+    @property
+    def row_offsets(self) -> np.ndarray:
+        """An item has a row for each photo. Without any, one row stands for its details."""
+        return ragged.offsets_of(np.maximum(np.diff(self.offsets), 1))
+
+    @property
+    def row_labels(self) -> np.ndarray:
+        return np.repeat(self.labels, np.diff(self.row_offsets))
+
+    def row_keys(self, hashes: np.ndarray) -> np.ndarray:
+        return self.with_stand_ins(hashes, self.details.keys)
 
     def groups_per_class(self) -> np.ndarray:
         """A class in fewer than two is unknown to the model whenever its items are held out."""
@@ -109,6 +145,7 @@ class Catalog:
             groups=self.groups[items],
             places=self.places[items],
             columns=self.columns.take(items),
+            details=self.details.take(items),
             frame_ids=None if self.frame_ids is None else self.frame_ids.iloc[items],
         )
 
@@ -123,14 +160,15 @@ class Catalog:
         return rows.set_axis(self.frame_ids.index.set_names(names))
 
     def without_faults(self, faults: dict[int, str]) -> tuple[np.ndarray, list[dict[str, str]]]:
-        """A mask of the sound photos, and a line for each faulty one and each item with none."""
+        """A mask of the sound photos, and a line for each faulty one and each empty item."""
         sound = np.ones(len(self.photos), bool)
         sound[list(faults)] = False
         owner = ragged.owners(self.offsets)
         lines = [
             (self.ids[owner[row]], self.photos.name(row), faults[row]) for row in sorted(faults)
         ]
-        lines += [(item, "", "no photo is named") for item in self.ids[np.diff(self.offsets) == 0]]
+        cause = "no photo is named" + (", and it has no text" if self.details.columns.text else "")
+        lines += [(item, "", cause) for item in self.ids[self.parts == 0]]
         return sound, [dict(zip(("id", "file", "cause"), line, strict=True)) for line in lines]
 
     def items_with(self, photos: np.ndarray) -> np.ndarray:
@@ -138,12 +176,23 @@ class Catalog:
         return np.flatnonzero(np.diff(ragged.offsets_of(photos)[self.offsets]))
 
     def with_photos(self, kept: np.ndarray) -> tuple["Catalog", np.ndarray]:
-        """Only the photos marked `kept` and the items that still have one, with their numbers."""
-        if kept.all() and np.diff(self.offsets).all():
+        """Only the photos marked `kept`, and the items that still have anything, numbered."""
+        if kept.all() and self.parts.all():
             return self, np.arange(len(self))
-        offsets, items = ragged.offsets_of(kept)[self.offsets], self.items_with(kept)
+        offsets = ragged.offsets_of(kept)[self.offsets]
         thinned = replace(self, offsets=offsets, photos=self.photos.take(np.flatnonzero(kept)))
+        items = np.flatnonzero(thinned.parts)
         return thinned.take(items), items
+
+    def without_photos(self) -> "Catalog":
+        return replace(self, offsets=0 * self.offsets, photos=self.photos.take(np.arange(0)))
+
+    def only(self, parts: Has) -> "Catalog":
+        """As if the items had no other photos or text. They keep their numbers."""
+        catalog = self if Has.PHOTOS in parts else self.without_photos()
+        return (
+            catalog if Has.TEXT in parts else replace(catalog, details=self.details.without_text())
+        )
 
     def coded_as(self, taxonomy: Taxonomy) -> "Catalog":
         """Labels matched by name. One that `taxonomy` lacks becomes NO_LABEL."""
@@ -161,8 +210,9 @@ class Catalog:
             raise UserError(f"{self.where(missing[0])} has no label ({len(missing):,} in all).")
 
     def require_most_photos(self) -> None:
-        if not len(self.photos):
-            raise UserError(f"{self.source} names no photos.")
+        if not self.parts.any():
+            more = ", and has no text" if self.details.columns.text else ""
+            raise UserError(f"{self.source} names no photos{more}.")
         if missing := self.photos.mostly_missing():
             raise UserError(
                 f"Most photos in {self.source} are missing. One was looked for at "

@@ -34,13 +34,13 @@ class Folds:
             for fold in np.unique(folds):
                 yield view, int(fold), folds == fold
 
-    def sample(self, limit: int, seed: int) -> np.ndarray:
-        """At most about `limit` items, in whole groups. A larger sample contains a smaller one."""
-        sizes = np.bincount(self.groups)
+    def sample(self, limit: int, seed: int, among: np.ndarray) -> np.ndarray:
+        """About `limit` of those marked, in whole groups. A larger sample contains a smaller."""
+        sizes = np.bincount(self.groups, among)
         order = np.random.default_rng(seed).permutation(len(sizes))
         chosen = np.zeros(len(sizes), bool)
         chosen[order] = np.cumsum(sizes[order]) - sizes[order] < limit
-        return np.flatnonzero(chosen[self.groups])
+        return np.flatnonzero(chosen[self.groups] & among)
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -64,7 +64,7 @@ def linked(item_count: int, items: np.ndarray, keys: np.ndarray) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     key = np.unique(keys, return_inverse=True)[1] + item_count
-    nodes = int(key.max()) + 1
+    nodes = int(key.max(initial=item_count)) + 1
     edges = coo_array((np.ones(len(items), bool), (items, key)), shape=(nodes, nodes))
     return connected_components(edges, directed=False)[1][:item_count]
 

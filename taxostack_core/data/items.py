@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from taxostack_core.config import DetailColumns
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.details import Details
 from taxostack_core.data.folds import NEVER_HELD_OUT, Folds
 from taxostack_core.data.scan import Pixels, Scan
 from taxostack_core.data.taxonomy import Taxonomy
@@ -19,6 +21,7 @@ from taxostack_core.store.run_store import Run
 
 CATALOG_ARRAYS = ("offsets", "labels", "groups", "places")
 SCAN_ARRAYS = ("hashes", "photo", "readable")
+DETAIL_ARRAYS = ("numbers", "keys", "title_keys")
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,10 @@ class Items:
 
     @cached_property
     def key(self) -> str:
-        """Of the photos, labels and folds; file names, ids and other columns are not among it."""
-        catalog, folds = self.catalog, self.folds
-        return digest(
-            self.scan.hashes, catalog.offsets, catalog.labels, folds.assignment, folds.groups
-        )
+        """Of the photos, details, labels and folds; not of file names, ids or other columns."""
+        catalog, folds, details = self.catalog, self.folds, self.catalog.details
+        contents = self.scan.hashes, catalog.offsets, details.keys, details.title_keys
+        return digest(*contents, details.numbers, catalog.labels, folds.assignment, folds.groups)
 
     def photo_labels(self) -> PhotoLabels:
         owner, folds = ragged.owners(self.catalog.offsets), self.folds
@@ -97,12 +99,17 @@ class Items:
         # Columns go by their place, since one of them may be called "id".
         texts = catalog.columns.set_axis(map(str, range(catalog.columns.shape[1])), axis=1)
         texts, facts["columns"] = texts.assign(id=catalog.ids), list(catalog.columns)
+        details, facts["details"] = catalog.details, catalog.details.columns
 
         def build(folder: Path) -> None:
             paths, arrays = catalog.photos.store(folder)
             arrays |= {name: getattr(catalog, name) for name in CATALOG_ARRAYS}
             arrays |= {name: getattr(scan, name) for name in SCAN_ARRAYS} | {"slots": pixels.slots}
             arrays |= {"assignment": self.folds.assignment, "fold_groups": self.folds.groups}
+            if details.columns.names:
+                arrays |= {name: getattr(details, name) for name in DETAIL_ARRAYS}
+                cleaned = pd.DataFrame({"title": details.titles, "text": details.texts})
+                cleaned.to_parquet(folder / "details.parquet")
             write_json(folder / "facts.json", facts | {"paths": paths})
             texts.to_parquet(folder / "ids.parquet", index=False)
             write_arrays(folder / "arrays.safetensors", arrays)
@@ -115,12 +122,18 @@ class Items:
         folder = run.units / name
         facts, arrays = read_json(folder / "facts.json"), read_arrays(folder / "arrays.safetensors")
         texts, (labels, paths) = pd.read_parquet(folder / "ids.parquet"), facts["taxonomy"]
+        details = Details.none(len(texts))
+        if (columns := DetailColumns(**facts.get("details", {}))).names:
+            cleaned = pd.read_parquet(folder / "details.parquet")
+            indexes = pd.Index(cleaned.title), pd.Index(cleaned.text)
+            details = Details(columns, *indexes, *(arrays[name] for name in DETAIL_ARRAYS))
         catalog = Catalog(
             source=facts["source"],
             ids=pd.Index(texts.pop("id")),
             photos=Photos.load(folder, facts["paths"], arrays),
             taxonomy=Taxonomy(tuple(labels), tuple(map(tuple, paths))),
             columns=texts.set_axis(facts.get("columns", []), axis=1),
+            details=details,
             place_unit=facts["place_unit"],
             **{name: arrays[name] for name in CATALOG_ARRAYS},
         )

@@ -9,6 +9,7 @@ from scipy.spatial.distance import squareform
 
 from taxostack_core.data.folds import Folds, assign_folds, joined, linked
 from taxostack_core.numeric import ragged
+from taxostack_core.numeric.pairs import pair_keys
 from taxostack_core.numeric.vectors import nearest, pca, unit_length
 
 GROUP_SIZE = 16  # Set on Grocery.
@@ -30,14 +31,16 @@ def lookalike_folds(
     count: int,
     seed: int,
     unlabelled: np.ndarray | None = None,
+    titles: np.ndarray | None = None,
 ) -> Folds:
     """`photo` numbers the distinct photos of all items, and `vectors` has a row for each number.
 
     With `unlabelled` vectors, groups get the size at which held-out photos lie as far from the
-    training photos as those do.
+    training photos as those do. `titles` are groups by title, which the first view keeps too.
     """
     owner = ragged.owners(offsets)
     atoms = joined(groups, _sharing_photos(labels, owner, photo, count))
+    atoms = atoms if titles is None else with_titles(atoms, titles, labels, count)
     sizes = (GROUP_SIZE,) if unlabelled is None else GROUP_SIZES_TRIED
     familiar = assign_folds(labels, groups, count, seed)
     options = []
@@ -63,6 +66,24 @@ def lookalike_folds(
     )
 
 
+def with_titles(
+    atoms: np.ndarray, titles: np.ndarray, labels: np.ndarray, count: int
+) -> np.ndarray:
+    """Joins `atoms` by title, except where that would put most of a class in one fold.
+
+    Such a title, or chain of titles and photos, names a kind of thing and not one product.
+    """
+    groups = joined(atoms, titles)
+    _, pair, sizes = np.unique(pair_keys(groups, labels), return_inverse=True, return_counts=True)
+    is_most = (sizes[pair] >= count) & (sizes[pair] > np.bincount(labels)[labels] / 2)
+    is_cut = np.isin(groups, groups[is_most]) | _too_large(groups, labels, count)
+    return np.unique(np.where(is_cut, atoms + len(groups), groups), return_inverse=True)[1]
+
+
+def _too_large(groups: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(groups)[groups] > max(len(labels) / count, np.bincount(labels).max())
+
+
 def _held_out_cosine(vectors: np.ndarray, fold: np.ndarray) -> float:
     probed = np.isin(np.arange(len(fold)), ragged.sample(len(fold), PROBES))
     cosines = [
@@ -77,7 +98,7 @@ def _sharing_photos(
 ) -> np.ndarray:
     """Shared photos, such as size charts, can chain much of a catalogue together; those are cut."""
     groups = linked(len(labels), owner, photo)
-    too_large = np.bincount(groups)[groups] > max(len(labels) / count, np.bincount(labels).max())
+    too_large = _too_large(groups, labels, count)
     if not too_large.any():
         return groups
     own_key = photo.max() + 1 + np.arange(len(photo))
@@ -99,11 +120,19 @@ def _clusters(
     each of its items, and the stackers would learn to read that gap.
     """
     _, first, atom = np.unique(atoms, return_index=True, return_inverse=True)
-    members = csr_array((np.ones(len(photo), np.float32), (atom[owner], photo)))
+    entries, random = (
+        (np.ones(len(photo), np.float32), (atom[owner], photo)),
+        np.random.default_rng(0),
+    )
+    members = csr_array(entries, shape=(len(first), len(vectors)))
     centres = np.empty((len(first), vectors.shape[1]), np.float16)
     for rows in ragged.chunks(len(first), 20_000):
         used = np.unique(members[rows].indices)
-        centres[rows] = unit_length(members[rows][:, used] @ vectors[used].astype(np.float32))
+        sums = members[rows][:, used] @ vectors[used].astype(np.float32)
+        # Items without photos look like nothing, and ties would be broken in the order of the rows.
+        bare = np.diff(members[rows].indptr) == 0
+        sums[bare] = random.standard_normal((bare.sum(), sums.shape[1]), np.float32)
+        centres[rows] = unit_length(sums)
     clusters = np.tile(np.arange(len(first)), (len(sizes), 1))
     for block in _blocks(centres, np.arange(len(first))):
         if len(block) > count:

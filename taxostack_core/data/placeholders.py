@@ -27,7 +27,7 @@ def find_placeholders(catalog: Catalog, hashes: np.ndarray) -> tuple[int, ...]:
     is_placeholder = (classes >= MANY_CLASSES) | ((classes >= few) & (uses >= MANY_USES))
     # A photo that takes some class halfway from its usual share to certainty is still evidence.
     is_placeholder[photo[counts / uses[photo] > (1 + shares[label]) / 2]] = False
-    if is_placeholder.mean() > 0.5:  # Then it is the labels that say nothing.
+    if is_placeholder.sum() > len(uses) / 2:  # Then it is the labels that say nothing.
         return ()
     found = np.flatnonzero(is_placeholder)
     for photo in found[np.argsort(-uses[found])[:NAMED_AT_MOST]]:

@@ -74,9 +74,16 @@ class Scan:
     readable: np.ndarray
 
     def with_photos(self, kept: np.ndarray) -> "Scan":
-        """Only the photos marked, and the items that still have one."""
+        """Only the photos marked, and the items that still have anything."""
+        return self if kept.all() else self._thinned(self.catalog.with_photos(kept)[0], kept)
+
+    def with_items(self, kept: np.ndarray) -> "Scan":
         if kept.all():
             return self
+        photos = kept.repeat(np.diff(self.catalog.offsets))
+        return self._thinned(self.catalog.take(np.flatnonzero(kept)), photos)
+
+    def _thinned(self, catalog: Catalog, kept: np.ndarray) -> "Scan":
         photo, rows = pd.factorize(self.photo[kept])
         key = digest(pd.unique(self.hashes[kept]), self.pixels.size)
         photos, slots = self.pixels.photos.take(rows), self.pixels.slots[rows]
@@ -84,7 +91,7 @@ class Scan:
         readable[readable] = kept
         return replace(
             self,
-            catalog=self.catalog.with_photos(kept)[0],
+            catalog=catalog,
             hashes=self.hashes[kept],
             photo=photo,
             pixels=replace(self.pixels, photos=photos, slots=slots, key=key),
@@ -107,7 +114,6 @@ def square_size(photos: Photos, largest: int) -> int:
 
 
 def scan(catalog: Catalog, run: Run, size: int, cache_gb: float) -> Scan:
-    catalog.require_most_photos()
     photos = catalog.photos
     capacity = int(cache_gb * 10**9) // (3 * size**2)
     unit = run.unit("photos", photos.fingerprint(), size, min(capacity, len(photos)), version=1)

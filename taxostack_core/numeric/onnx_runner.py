@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -21,20 +22,25 @@ OPSET = 20
 PIXELS_PER_CALL = 2 * 128**2
 
 
+def open_session(graph: bytes, folder: Path, batch: int | None = None) -> Any:
+    """It works on the calling thread alone."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    if batch:
+        options.add_free_dimension_override_by_name(BATCH_AXIS, batch)
+    # A graph may name files of weights. This confines them to the model's own folder.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(folder)
+    )
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxEncoder:
     """Runs one call a core, which needs no synchronising between them."""
 
     def __init__(self, graph: bytes, folder: Path, photos_per_call: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        if photos_per_call == 1:
-            options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
-        # A graph may name files of weights. This confines them to the model's own folder.
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(folder)
-        )
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = open_session(graph, folder, 1 if photos_per_call == 1 else None)
         self._photos_per_call = photos_per_call
 
     @staticmethod

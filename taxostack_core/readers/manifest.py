@@ -1,8 +1,9 @@
-"""A table of photos and labels. Rows that share an id are one item."""
+"""A table of photos, text and labels. Rows that share an id are one item."""
 
 import os
 import re
 from array import array
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -10,15 +11,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from taxostack_core.config import ColumnNames
+from taxostack_core.config import ColumnNames, DetailColumns
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.taxonomy import clean_label, label_path
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.pairs import pair_keys
 from taxostack_core.photos.sources import Photos
 from taxostack_core.readers.cells import with_named_index
+from taxostack_core.readers.details import find_details, possible_names
 from taxostack_core.readers.paths import PhotoFinder
-from taxostack_core.readers.table import InputTable, read_table
+from taxostack_core.readers.table import InputTable, MissingColumn, read_table
 
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 ROLES = ("id", "label", "group")
@@ -55,20 +57,33 @@ class Manifest:
     table: InputTable
     images: list[int]
     places: dict[str, int]
+    details: DetailColumns
+    # By the model's name for each.
+    detail_places: dict[str, int]
 
 
 def open_manifest(
-    data: Path | pd.DataFrame, columns: ColumnNames, remembered: ColumnNames, labelled: bool
+    data: Path | pd.DataFrame,
+    columns: ColumnNames,
+    remembered: ColumnNames,
+    labelled: bool,
+    learnt: DetailColumns | None,
 ) -> Manifest:
     """Each role takes the name in `columns`, else the `remembered` one, else the usual one."""
     is_named = columns.image != ColumnNames().image
     keys = columns.image if is_named else (*remembered.image, *USUAL_IMAGE_COLUMNS)
     named = {role: getattr(columns, role) for role in ROLES}
     tried = {role: [named[role] or getattr(remembered, role) or role, role] for role in ROLES}
-    table = read_table(data, keys, [n for role in ROLES for n in tried[role]], columns.encoding)
+    others = [name for role in ROLES for name in tried[role]]
+    try:
+        table = read_table(data, keys, others, columns.encoding)
+    except MissingColumn:
+        if is_named or not (plain := _table_without_photos(data, columns, learnt, others)):
+            raise
+        table = plain
     if not is_named:
         present = [name for name in keys if table.has(name)]
-        keys = tuple(name for name in present if name in remembered.image) or (present[0],)
+        keys = tuple(name for name in present if name in remembered.image) or tuple(present[:1])
     images = list(dict.fromkeys(place for name in keys for place in table.numbered(name)))
     places = {}
     for role in ROLES if labelled else ("id",):
@@ -76,7 +91,19 @@ def open_manifest(
             if (place := table.column(name, required=bool(named[role]))) is not None:
                 places[role] = place
                 break
-    return Manifest(data, table, images, places)
+    # A model that learnt from a column reads it, even if this file's items go by it.
+    taken = [*images, *(p for role, p in places.items() if learnt is None or role == "label")]
+    return Manifest(data, table, images, places, *find_details(table, columns, learnt, taken))
+
+
+def _table_without_photos(
+    data: Path | pd.DataFrame, columns: ColumnNames, learnt: DetailColumns | None, others: list[str]
+) -> InputTable | None:
+    """Tried second, since a sheet of notes may well have a column such as `name`."""
+    with suppress(MissingColumn):
+        if names := possible_names(columns, learnt):
+            return read_table(data, names, others, columns.encoding)
+    return None
 
 
 def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
@@ -87,8 +114,9 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
     items: dict[str | int, int] = {}
     shared = {role: _Shared(role) for role in places if role != "id"}
     first_rows, owners, names, paths = array("q"), array("q"), [], []
-    used = [*images, *places.values()]
+    used = [*images, *places.values(), *manifest.detail_places.values()]
     others = {name: place for place, name in enumerate(table.header) if name and place not in used}
+    others |= manifest.detail_places
     columns: dict[str, list[str]] = {name: [] for name in others}
     for number, cells in table.rows(used):
         where = f"{table.source}, row {number}"
@@ -100,10 +128,12 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
                     "Store that column as text."
                 )
         filled = [cells[place] for place in images if cells[place]]
-        item_id = values.pop("id", filled[0] if filled else "")
+        described = [cells[place] for place in manifest.detail_places.values()]
+        item_id = values.pop("id", filled[0] if filled else str(number))
         key: str | int = item_id
         if "id" not in places:
-            key = "\n".join(filled) if labelled else number
+            is_own_item = not labelled or (described and not filled)
+            key = number if is_own_item else "\n".join(filled + described)
         if not key:
             raise UserError(f"{where}: the {'id' if 'id' in places else 'image'} cell is empty.")
         item = items.setdefault(key, len(items))

@@ -84,8 +84,10 @@ def swallows_rows(row: list[str], delimiter: str, used: Sequence[int], width: in
         whole = [line for line in lines if len(line) > max(used)]
         if len(whole) > 1 and any(is_photo(line[used[0]]) for line in whole):
             return True
-        # Without a photo to go by, only tabs are telling: prose has commas.
+        # Without a photo to go by, tabs are telling. Prose has commas, but spaces after them.
         ends_are_rows = len(lines[0]) == len(lines[-1]) == width
-        if delimiter == "\t" and ends_are_rows and not any(map(is_photo, row[:place])):
+        is_grid = len(lines) > 2 and all(len(line) == width for line in lines)
+        is_telling = delimiter == "\t" or (is_grid and f"{delimiter} " not in cell)
+        if is_telling and ends_are_rows and not any(map(is_photo, row[:place])):
             return True
     return False

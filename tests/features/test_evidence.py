@@ -13,6 +13,8 @@ from features.sources.protocol import Query
 from features.table import level2_table, propose
 from features.target_rates import TargetRates, rate_keys
 from taxostack_core.config import EvidenceSettings
+from taxostack_core.data.details import Details
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric.candidates import Candidates
 from taxostack_core.numeric.topk import TopK
 
@@ -59,12 +61,26 @@ def test_target_rates_measure_surplus_over_the_claim():
 def test_a_sixth_photo_counts_and_the_first_four_give_eighty_raw_values():
     scores = TopK.empty(6)
     scores.classes[:, 0], scores.scores[:, 0] = [0, 0, 0, 0, 0, 7], 0.9
-    item = Observed(np.array([0, 6]), np.arange(6), np.arange(6), np.arange(1), pd.DataFrame())
-    seen = Observed(np.arange(3), np.array([5, 5]), np.array([0, 0]), np.arange(2), pd.DataFrame())
-    index = LabelIndex.fit(
-        seen, np.array([3, 3], np.int32), 8, EvidenceChoice.of(EvidenceSettings())
+    item = Observed(
+        np.array([0, 6]), np.arange(6), np.arange(6), np.arange(1), pd.DataFrame(), Details.none(1)
     )
-    query = Query(item, index.look_up(item), index.class_counts, index.settings)
+    seen = Observed(
+        np.arange(3),
+        np.array([5, 5]),
+        np.array([0, 0]),
+        np.arange(2),
+        pd.DataFrame(),
+        Details.none(2),
+    )
+    index = LabelIndex.fit(
+        seen,
+        np.array([3, 3], np.int32),
+        Taxonomy.of("abcdefgh"),
+        EvidenceChoice.of(EvidenceSettings()),
+    )
+    query = Query(
+        item, TopK.empty(6), index.look_up(item), index.taxonomy, index.class_counts, index.settings
+    )
     candidates = propose([scores], query, index)
     columns = by_name(level2_table(candidates, scores, [scores], query, index))
     assert candidates.classes.tolist() == [0, 3, 7]
