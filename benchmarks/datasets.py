@@ -16,9 +16,14 @@ FASHION_CLASSES = [
 Splits = dict[str, pd.DataFrame]
 
 
-def grocery(source: Path, work: Path) -> Splits:
-    tables = {split: pd.read_csv(source / f"{split}.csv") for split in ("train", "test")}
-    return {split: t.assign(image=f"{source}/" + t.image) for split, t in tables.items()}
+def as_given(source: Path, work: Path) -> Splits:
+    """With a row a photo, which the peers can read too."""
+    splits = {}
+    for split in ("train", "test"):
+        table = pd.read_csv(source / f"{split}.csv")
+        table = table.assign(image=table.image.str.split("|")).explode("image")
+        splits[split] = table.assign(image=f"{source}/" + table.image)
+    return splits
 
 
 def caltech(source: Path, work: Path) -> Splits:
@@ -91,7 +96,8 @@ def eth(source: Path, work: Path) -> Splits:
     return {"train": table[~unseen], "test": test, "test-one-view": test.drop(columns="id")}
 
 
-RECIPES = {f.__name__: f for f in (grocery, caltech, fashion, luma, repeats, eth)}
+RECIPES = {f.__name__: f for f in (caltech, fashion, luma, repeats, eth)}
+RECIPES |= dict.fromkeys(("grocery", "listings", "myntra"), as_given)
 
 
 def prepare(name: str, source: Path, work: Path) -> Path:

@@ -118,6 +118,7 @@ class Taught:
             places=np.append(data.places, more.places),
             columns=pd.concat([data.columns, more.columns])[list(data.columns)].fillna(""),
             details=Details.concatenate([data.details, more.details]),
+            frame_ids=None,
         )
 
     def applied_to(self, scanned: Scan) -> Scan:

@@ -129,7 +129,7 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
                 )
         filled = [cells[place] for place in images if cells[place]]
         described = [cells[place] for place in manifest.detail_places.values()]
-        item_id = values.pop("id", filled[0] if filled else str(number))
+        item_id = values.pop("id", filled[0] if filled else str(number) if described else "")
         key: str | int = item_id
         if "id" not in places:
             is_own_item = not labelled or (described and not filled)

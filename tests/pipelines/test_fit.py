@@ -86,7 +86,7 @@ def test_a_change_reruns_only_what_depends_on_it(small, tmp_path):
     assert {"photos", "trunk", "head", "lightgbm"} <= new_units()
     assert new_units() == set()
     assert new_units(stack={"level3": ["xgboost"]}) == {"xgboost"}
-    assert new_units(evidence={"hashes": False}) == {"cases", "lightgbm", "level3"}
+    assert new_units(evidence={"hashes": False}) == {"cases", "index", "lightgbm", "level3"}
     relabelled = new_units(table.assign(label=table.label.mask(table.id == table.id[0], "other")))
     assert {"head", "cases"} <= relabelled and "trunk" not in relabelled
 
@@ -399,7 +399,7 @@ def test_photos_in_memory_fit_as_their_files_do(small, tmp_path, monkeypatch):
     ids, sizes, labels = list(items.groups), items.size().to_numpy(), items.label.first().tolist()
     catalog = Catalog.build("memory", ids, sizes, photos, labels)
     models = [taxostack.fit(table, tmp_path / "files", config=QUICK)]
-    monkeypatch.setattr("pipelines.fitting.stages.read_catalog", lambda *_: catalog)
+    monkeypatch.setattr("pipelines.fitting.stages.read_catalog", lambda *_, **__: catalog)
     models.append(taxostack.fit(table, tmp_path / "memory", config=QUICK))
     pd.testing.assert_frame_equal(*(model.predict(small[1]) for model in models))
     stored = Items.load(run := Run(tmp_path / "memory"), Level1.of(run).items)
