@@ -59,12 +59,9 @@ class Case:
         self.fit()
         return self.kept(manifest, lambda: evaluate(self.run, self.data / f"{manifest}.csv"))
 
-    def probe(self, backbone: str, size: int) -> Result:
-        manifests = self.data / "train.csv", self.data / "test.csv"
-        return self.kept(
-            "probe",
-            lambda: timed(sys.executable, PEERS / "linear_probe.py", *manifests, backbone, size),
-        )
+    def probe(self, backbone: str, size: int, peer: str = "linear_probe") -> Result:
+        arguments = self.data / "train.csv", self.data / "test.csv", backbone, size
+        return self.kept(peer, lambda: timed(sys.executable, PEERS / f"{peer}.py", *arguments))
 
     def pseudo_labelled(self) -> Result:
         def measure() -> Result:

@@ -14,6 +14,7 @@ from benchmarks.simulation import NETWORKS, Simulated, simulate
 from features.columns import FeatureTable
 from features.index import EvidenceChoice, LabelIndex
 from features.matches import SLOTS
+from pipelines.model.card import Blend
 from pipelines.model.evidence import gather_in_chunks
 from taxostack_core.config import EvidenceSettings
 from taxostack_core.data.taxonomy import Taxonomy
@@ -32,7 +33,7 @@ def with_taxostack(train: Simulated, new: Simulated, classes: int) -> list[Featu
         EvidenceChoice.of(EvidenceSettings()),
     )
     lookup = index.look_up(new.observed)
-    chunks = gather_in_chunks(new.observed, {NETWORKS[0]: 1}, "joint", lookup, index)
+    chunks = gather_in_chunks(new.observed, Blend(weights={NETWORKS[0]: 1}), "joint", lookup, index)
     return [evidence.tables[0] for evidence in chunks]
 
 

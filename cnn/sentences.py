@@ -14,6 +14,7 @@ import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor, nn
 
+from cnn.conversions import conversion_path, converted
 from cnn.export import LARGEST_ONNX_BYTES
 from cnn.quantise import int8_products
 from taxostack_core.errors import UserError
@@ -98,8 +99,28 @@ def load_encoder(name: str) -> Pooled:
     return Pooled(network, takes_first).eval()
 
 
-def store_encoder(name: str, int8: bool, parts: Parts) -> EncoderCard:
-    tokenizer, network, buffer = _file(name, "tokenizer.json"), load_encoder(name), io.BytesIO()
+def graph_path(name: str, int8: bool) -> Path:
+    return conversion_path("text", encoder_stamp(name), int8)
+
+
+def store_encoder(name: str, most_tokens: int, int8: bool, parts: Parts) -> EncoderCard:
+    tokenizer_part = parts.put(_file(name, "tokenizer.json").read_bytes(), "json")
+
+    def convert() -> bytes:
+        return int8_products(_to_onnx(name), parts.path) if int8 else _to_onnx(name)
+
+    # A user's own weights are copied nowhere but to the run.
+    graph = convert() if Path(name).is_dir() else converted(graph_path(name, int8), convert)
+    return EncoderCard(
+        name=Path(name).absolute().name,
+        onnx_part=parts.put(graph, "onnx"),
+        tokenizer_part=tokenizer_part,
+        most_tokens=most_tokens,
+    )
+
+
+def _to_onnx(name: str) -> bytes:
+    network, buffer = load_encoder(name), io.BytesIO()
     if 4 * sum(weights.numel() for weights in network.parameters()) > LARGEST_ONNX_BYTES:
         raise UserError(f"The text encoder '{name}' is past ONNX's limit of 2 GB.")
     try:
@@ -116,9 +137,4 @@ def store_encoder(name: str, int8: bool, parts: Parts) -> EncoderCard:
             )
     except Exception as error:
         raise UserError(f"'{name}' cannot serve as a text encoder: {error}"[:300]) from error
-    tokenizer_part = parts.put(tokenizer.read_bytes(), "json")
-    graph = int8_products(buffer.getvalue(), parts.path) if int8 else buffer.getvalue()
-    title = Path(name).absolute().name
-    return EncoderCard(
-        name=title, onnx_part=parts.put(graph, "onnx"), tokenizer_part=tokenizer_part
-    )
+    return buffer.getvalue()

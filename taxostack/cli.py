@@ -143,6 +143,10 @@ def _evaluation_text(result: dict[str, Any]) -> str:
             if isinstance(value, float | int):
                 style = ".1%" if isinstance(value, float) else ","
                 lines.append(f"  {name.replace('_', ' ')}: {value:{style}}")
+        if len(levels := view["accuracy_by_level"]) > 1:
+            lines.append(
+                f"  accuracy by level of the tree: {', '.join(map('{:.1%}'.format, levels))}"
+            )
     return "\n".join(lines)
 
 

@@ -19,6 +19,7 @@ SETTINGS = {
     "evidence": {"id_prior": True, "id_window": 16},
     "stack": {"routes": "both"},
     "int8": False,
+    "text_encoder": False,
 }
 
 
@@ -26,7 +27,7 @@ def run_demo(out: Path) -> tuple[Predictor, dict[str, Any]]:
     with claim_run(out, create=True) as run:
         if (run.path / "level1.json").exists() and not (run.path / "data").exists():
             raise UserError(f"{out} holds another run. Choose a new folder for the demo.")
-        train, test = draw_catalogue(out / "data", ITEMS)
+        train, test = draw_catalogue(out / "data", ITEMS, titled=True)
     say(f"Drew {ITEMS:,} synthetic items in {out / 'data'}")
     predictor = fit(train, out, config=SETTINGS)
     return predictor, predictor.evaluate(test)

@@ -1,4 +1,4 @@
-"""Draws a synthetic catalogue with several photos an item, repeats, ID runs and a taxonomy."""
+"""Draws a synthetic catalogue: several photos an item, repeats, ID runs, a tree and titles."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -19,6 +19,18 @@ COLOURS = {
 CLASSES = [(shape, colour) for shape, colour in product(SHAPES, COLOURS)]
 REPEAT_SHARE = 0.37  # As in Cdiscount.
 MEAN_RUN = 25
+SHAPE_WORDS = {
+    "Triangle": ("pennant", "wedge"),
+    "Square": ("tile", "block"),
+    "Disc": ("coaster", "button"),
+}
+COLOUR_WORDS = {
+    "Red": ("cherry", "crimson"),
+    "Orange": ("amber", "apricot"),
+    "Teal": ("lagoon", "jade"),
+    "Blue": ("navy", "cobalt"),
+}
+MATERIALS = ("felt", "enamel", "cork", "glass", "paper", "clay")
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,22 @@ class _Painter:
         return f"{self.folder.name}/{name}"
 
 
-def draw_catalogue(folder: Path, items: int, seed: int = 0) -> tuple[Path, Path]:
+def _listing(label: str, random: np.random.Generator) -> dict[str, str]:
+    """A title often leaves out the colour or the shape."""
+    shape, _, colour, _ = label.split()
+    words = [
+        random.choice(COLOUR_WORDS[colour]) if random.random() < 0.4 else "plain",
+        random.choice(MATERIALS),
+        random.choice(SHAPE_WORDS[shape]) if random.random() < 0.7 else "ornament",
+        f"no. {random.integers(100, 1000)}",
+    ]
+    price = random.lognormal(2 + list(SHAPES).index(shape) / 2, 0.5)
+    return {"title": " ".join(words).capitalize(), "price": f"£{price:,.2f}"}
+
+
+def draw_catalogue(
+    folder: Path, items: int, seed: int = 0, titled: bool = False
+) -> tuple[Path, Path]:
     """Writes photos, train.csv and test.csv. Colours overlap, so looks alone leave errors."""
     random = np.random.default_rng(seed)
     painter = _Painter(folder / "photos", random)
@@ -65,6 +92,10 @@ def draw_catalogue(folder: Path, items: int, seed: int = 0) -> tuple[Path, Path]
         rows += [(1000 + item, photo, f"{shape} > {colour} {shape.lower()}") for photo in photos]
     table = pd.DataFrame(rows, columns=["id", "image", "label"])
     is_test = (random.random(items) < 0.25)[table.id - 1000]
+    if titled:
+        labels = table.groupby("id").label.first()
+        listings = pd.DataFrame([_listing(label, random) for label in labels], labels.index)
+        table = table.join(listings, on="id")
     paths = folder / "train.csv", folder / "test.csv"
     for path, part in zip(paths, (table[~is_test], table[is_test]), strict=True):
         part.to_csv(path, index=False)

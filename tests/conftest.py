@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import taxostack
 from taxostack.synthetic import draw_catalogue
-from tests.support import QUICK
+from tests.support import QUICK, manifest, write_encoder
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -67,6 +67,20 @@ def fitted_run(drawn, once):
         "stack": {"routes": "both"},
     }
     return once("fitted", lambda out: taxostack.fit(drawn[0], out, config=everything))
+
+
+@pytest.fixture(scope="session")
+def titled(once):
+    """As `drawn`, with titles and prices."""
+    folder = once("titled", lambda folder: draw_catalogue(folder, 800, titled=True))
+    return folder / "train.csv", folder / "test.csv"
+
+
+@pytest.fixture(scope="session")
+def titled_run(titled, once):
+    encoder = once("encoder", lambda folder: write_encoder(folder, manifest(titled[0]).title))
+    settings = QUICK | {"text_encoder": encoder, "pretrained": False}
+    return once("titled-run", lambda out: taxostack.fit(titled[0], out, config=settings))
 
 
 @pytest.fixture

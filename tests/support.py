@@ -43,3 +43,18 @@ def units(run):
 
 def kinds(names):
     return {name.rpartition("-")[0] for name in names}
+
+
+def write_encoder(folder, texts):
+    """A tiny BERT with random weights, saved as sentence-transformers saves one."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import BertConfig, BertModel
+
+    words = ["[UNK]", *sorted({word for text in texts for word in text.split() if word.isalpha()})]
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    sizes = {"hidden_size": 48, "num_hidden_layers": 1, "intermediate_size": 48}
+    torch.manual_seed(0)
+    BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))

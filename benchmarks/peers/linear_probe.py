@@ -17,37 +17,51 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 
-def main(train_file: str, test_file: str, backbone: str, size: str) -> None:
-    start = time.perf_counter()
-    precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    network = timm.create_model(backbone, pretrained=True, num_classes=0).eval()
-    network.to(precision, memory_format=torch.channels_last)
-    settings = timm.data.resolve_model_data_config(network) | {"input_size": int(size)}
-    transform = timm.data.create_transform(**settings)
+def item_ids(table: pd.DataFrame) -> np.ndarray:
+    return table.get("id", table.image).to_numpy()
+
+
+class Probe:
+    """Fits when it is made, on a table with a row a photo."""
+
+    def __init__(self, train: pd.DataFrame, backbone: str, size: int) -> None:
+        self.precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        self.network = timm.create_model(backbone, pretrained=True, num_classes=0).eval()
+        self.network.to(self.precision, memory_format=torch.channels_last)
+        settings = timm.data.resolve_model_data_config(self.network) | {"input_size": size}
+        self.transform, self.size = timm.data.create_transform(**settings), size
+        train = train[["image", "label"]].drop_duplicates()
+        self.head = make_pipeline(StandardScaler(), LogisticRegression(C=0.03))
+        self.head.fit(self.features(train.image), train.label)
 
     @torch.inference_mode()
-    def features(paths: pd.Series) -> np.ndarray:
-        batches = np.array_split(paths.to_numpy(), max(len(paths) * int(size) ** 2 // 500_000, 1))
+    def features(self, paths: pd.Series) -> np.ndarray:
+        batches = np.array_split(paths.to_numpy(), max(len(paths) * self.size**2 // 500_000, 1))
         photos = (
-            torch.stack([transform(Image.open(p).convert("RGB")) for p in batch])
+            torch.stack([self.transform(Image.open(p).convert("RGB")) for p in batch])
             for batch in batches
         )
-        return np.vstack([network(batch.to(precision)).float().numpy() for batch in photos])
+        return np.vstack([self.network(batch.to(self.precision)).float() for batch in photos])
 
-    train, test = (
-        pd.read_csv(train_file)[["image", "label"]].drop_duplicates(),
-        pd.read_csv(test_file),
-    )
-    head = make_pipeline(StandardScaler(), LogisticRegression(C=0.03)).fit(
-        features(train.image), train.label
-    )
-    fit_seconds, photos = time.perf_counter() - start, test.image.drop_duplicates()
-    scores = pd.DataFrame(head.predict_proba(features(photos)), photos, head.classes_)
-    ids = test.get("id", test.image).to_numpy()
-    correct = (
-        scores.loc[test.image].groupby(ids).mean().idxmax(axis=1) == test.label.groupby(ids).first()
-    )
-    print(json.dumps({"accuracy": float(correct.mean()), "seconds": fit_seconds}))
+    def probabilities(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Items x classes."""
+        photos = table.image.drop_duplicates()
+        scores = self.head.predict_proba(self.features(photos))
+        scores = pd.DataFrame(scores, photos, self.head.classes_)
+        return scores.loc[table.image].groupby(item_ids(table)).mean()
+
+
+def figures(scores: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
+    answers, truth = scores.idxmax(axis=1), test.label.groupby(item_ids(test)).first()
+    tops = [labels.str.split(" > ").str[0] for labels in (answers, truth)]
+    return {"accuracy": (answers == truth).mean(), "top_level": (tops[0] == tops[1]).mean()}
+
+
+def main(train_file: str, test_file: str, backbone: str, size: str) -> None:
+    start = time.perf_counter()
+    probe = Probe(pd.read_csv(train_file), backbone, int(size))
+    seconds, test = time.perf_counter() - start, pd.read_csv(test_file)
+    print(json.dumps(figures(probe.probabilities(test), test) | {"seconds": seconds}))
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ class Level1Fit:
         sizes = len(self.scanned.catalog), len(pixels), pixels.size
         planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner, self.scanned.catalog)
         asked = config.model_dump(include=PLANNED_FROM)
-        unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=2)
+        unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=3)
         plan = Plan.model_validate(unit.value(planner.plan)) if unit.is_done else planner.plan()
         for spec in (*plan.trunks, *plan.networks):
             self._download(spec)
@@ -133,8 +133,8 @@ class Level1Fit:
         say(describe(plan, config.time_limit, text))
         seconds = zip(plan.trunks, plan.trunk_seconds, strict=True)
         needed = sum(s for spec, s in seconds if not self.runner(spec).unit.is_done)
-        if needed > self.deadline.left:
-            more = duration(needed)
+        if needed and needed + plan.text_seconds + plan.stack_seconds / 2 > self.deadline.left:
+            more = duration(needed + plan.text_seconds + plan.stack_seconds)
             say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
         return plan
 

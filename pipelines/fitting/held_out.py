@@ -10,10 +10,11 @@ from features.index import LabelIndex
 from features.lookup import APPEARANCE, Lookup
 from features.observed import Observed
 from features.target_rates import OutOfFoldRates, TargetRates, fit_rates, with_rates
+from pipelines.fitting.blend import BlendFit, with_members_trained_once
 from pipelines.fitting.layers import write_problem
 from pipelines.fitting.state import Level1
+from pipelines.model.card import Blend
 from pipelines.model.evidence import Evidence, blend, gather_in_chunks, member_answers
-from stacking.blending import mixture_weights
 from stacking.cross_fit import Problem
 from stacking.policy import Truth
 from stacking.statistics import expected_clump
@@ -33,9 +34,6 @@ from taxostack_core.store.files import (
     write_json,
 )
 from taxostack_core.store.run_store import Run
-
-# A handful of weights settle long before this many.
-WEIGHT_ITEMS = 20_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class HeldOut:
     candidates: Candidates
     priors: FeatureColumns
     columns: dict[str, int]
-    weights: dict[str, float]
+    blend: Blend
     rates_part: str
     problem: Problem
 
@@ -79,6 +77,7 @@ class HeldOut:
             answers={name: TopK(**arrays["answers"][name]) for name in facts.pop("answers")},
             candidates=Candidates(**arrays["candidates"]),
             priors={n: Column(arrays["priors"][n], m) for n, m in facts.pop("priors").items()},
+            blend=Blend.model_validate(facts.pop("blend")),
             problem=Problem(folder),
             **facts,
         )
@@ -106,7 +105,7 @@ def held_out_cases(
         settings,
         items.catalog.taxonomy.paths,
         more,
-        version=3,
+        version=5,
     )
     return HeldOut.load(unit.ensure(builder.build))
 
@@ -147,23 +146,28 @@ class _Builder:
 
     def build(self, folder: Path) -> None:
         folds, (sample, views) = self.items.folds, self._sample()
-        likelihoods = np.stack([_likelihoods(view, self.labels[sample]) for view in views])
+        # The trees' seat for a member that was trained once is made for a mean.
+        may_multiply = Has.TEXT in MODALITIES[self.state.modalities[0]] and all(
+            member.scores for member in self.state.members
+        )
+        taxonomy = self.items.catalog.taxonomy
+        blend_of = BlendFit(views, self.labels[sample], taxonomy, may_multiply).on
         blocks, cases, lookups, answers = list(folds.blocks()), [], [], []
         with progress(f"Evidence, {self.state.modalities[0]}", len(blocks)) as advance:
             for number, (view, _, held) in enumerate(blocks):
                 if len(chosen := np.flatnonzero(held[sample])):
                     observed = replace(views[view].take(chosen), vectors=self._vectors(number))
-                    weights = self._weights(likelihoods[:, ~held[sample]])
-                    lookups.append(self._add_rows(observed, weights, self.index(number, ~held)))
-                    blended = blend(observed, weights).pooled(observed.offsets)
+                    how = blend_of(~held[sample])
+                    lookups.append(self._add_rows(observed, how, self.index(number, ~held)))
+                    blended = blend(observed, how, taxonomy).pooled(observed.offsets)
                     answers.append(member_answers(observed) | {"blend": blended})
                     cases.append(np.stack([sample[chosen], np.full(len(chosen), view)]))
                 advance(1)
-            weights = self._weights(likelihoods)
+            how = blend_of(np.ones(len(sample), bool))
         item, view_of = np.hstack(cases)
         labels, fold = self.labels[item], folds.assignment[0, item]
         if self.pseudo:
-            self._add_rows(self.pseudo.observed, weights, self.index(-1, self.labels >= 0))
+            self._add_rows(self.pseudo.observed, how, self.index(-1, self.labels >= 0))
             labels = np.append(labels, self.pseudo.labels)
         candidates = Candidates.concatenate([chunk.candidates for chunk in self.chunks])
         of_rows = row_folds(candidates, fold, bool(self.pseudo and self.pseudo.level == 2))
@@ -182,7 +186,7 @@ class _Builder:
             "answers": list(answers[0]),
             "columns": columns,
             "priors": {name: column.monotone for name, column in priors[0].items()},
-            "weights": self._with_members_trained_once(weights),
+            "blend": with_members_trained_once(how, [card.name for card in self.state.cards]),
             "rates_part": self.run.parts.put_arrays(vars(rates)),
         }
         write_json(folder / "facts.json", facts)
@@ -209,16 +213,6 @@ class _Builder:
                 covered &= views[0].scores[card.name].best[shown.offsets[:-1]] >= 0
         return sample[covered], [view.take(np.flatnonzero(covered)) for view in views]
 
-    def _weights(self, likelihoods: np.ndarray) -> dict[str, float]:
-        some = likelihoods[:, ragged.sample(likelihoods.shape[1], WEIGHT_ITEMS)]
-        weights = mixture_weights(some.reshape(-1, len(self.scored))).tolist()
-        return {member.card.name: w for member, w in zip(self.scored, weights, strict=True)}
-
-    def _with_members_trained_once(self, weights: dict[str, float]) -> dict[str, float]:
-        """Nothing held out can weigh such a member, so it gets an equal share."""
-        names = [card.name for card in self.state.cards]
-        return {n: (weights[n] * len(weights) if n in weights else 1) / len(names) for n in names}
-
     def _vectors(self, block: int) -> dict[str, np.ndarray]:
         if not any(Has.PHOTOS in MODALITIES[name] for name in self.state.modalities):
             return {}
@@ -232,9 +226,9 @@ class _Builder:
         taxonomy = self.items.catalog.taxonomy
         return LabelIndex.fit(items, self.labels[known], taxonomy, self.state.evidence)
 
-    def _add_rows(self, observed: Observed, weights: dict[str, float], index: LabelIndex) -> Lookup:
+    def _add_rows(self, observed: Observed, how: Blend, index: LabelIndex) -> Lookup:
         lookup, routes = index.look_up(observed), self.state.config.stack.routes
-        self.chunks += gather_in_chunks(observed, weights, routes, lookup, index)
+        self.chunks += gather_in_chunks(observed, how, routes, lookup, index)
         return lookup
 
     def _write_rows(
@@ -249,12 +243,3 @@ class _Builder:
             chunk.tables[:] = [with_rates(table, chunk.candidates, own) for table in chunk.tables]
             start += len(chunk.candidates)
         return write_problem(problem, lambda: (c.tables for c in self.chunks), target, fold), rates
-
-
-def _likelihoods(observed: Observed, labels: np.ndarray) -> np.ndarray:
-    """Items x members: the probability of the label, or NaN where a member has nothing to say."""
-    sizes, starts = np.diff(observed.offsets), observed.offsets[:-1]
-    given = np.column_stack([s.score_of(labels.repeat(sizes)) for s in observed.scores.values()])
-    best = np.column_stack([scores.best for scores in observed.scores.values()])
-    mean = np.add.reduceat(given, starts) / sizes[:, None]
-    return np.where(np.maximum.reduceat(best, starts) >= 0, mean, np.nan)

@@ -11,13 +11,14 @@ from pipelines.members.training_set import FittedText
 from taxostack_core.config import Backbone, Config, Network
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.runtime.clock import Deadline, duration
+from taxostack_core.runtime.pace import core_pace
 
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"
 FIRST_TRUNK_SHARE = 0.3  # By judgement: the second trunk is the better one.
 # Each with a guess at its cost beside the one before, and the least size at which it adds anything.
-FURTHER_TRUNKS = ((CONVNEXT, 4.5, 0.42), (DINO_SMALL, 1.4, 0.7))
+FURTHER_TRUNKS = ((CONVNEXT, 4.5, 0.4), (DINO_SMALL, 1.4, 0.7))
 CDISCOUNT_BACKBONES = (
     "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
     "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",
@@ -28,11 +29,12 @@ MANY_PHOTOS = 15_000
 # Time grows a little more slowly than the number of pixels.
 SIZE_EXPONENT = 1.8
 SLACK = 1.08  # A margin on measured speeds.
-# To export, quantise and time ConvNeXt-T or DINOv2-S, on two Zen 5 cores.
-PREPARING_SECONDS = 5
+# To export, quantise and time ConvNeXt-T or DINOv2-S (see runtime/pace.py).
+PREPARING_SECONDS = 9
 # A download that takes more than this share of the limit has shrunk the plan.
 SLOW_DOWNLOAD = 0.02
 STACK_SHARE = 0.15  # By judgement.
+LEAST_STACK_SECONDS = 8  # For the blend, the calibration and the report.
 STACK_SECONDS_PER_ITEM = 0.012  # All nine learners in both views, on two cores.
 # Fine-tuning costs about three forward passes a photo, and is not worth starting for less.
 FEWEST_EPOCHS = 4
@@ -77,7 +79,9 @@ class Planner:
             return Plan(stack_items=items)
         items = min(items, max(int(40 * limit), 2_000))
         seconds = min(STACK_SHARE * limit, 8 + STACK_SECONDS_PER_ITEM * items)
-        return Plan(stack_items=items, stack_seconds=max(seconds, 6))
+        return Plan(
+            stack_items=items, stack_seconds=max(seconds, LEAST_STACK_SECONDS * core_pace())
+        )
 
     def _as_told(self, plan: Plan) -> None:
         config = self.config
@@ -136,15 +140,16 @@ class Planner:
         `smallest`, a share of the full size, it may be left out.
         """
         config = self.config
-        full = min(config.image_size, 64 if self._tunes_once else max(4 * self.side, 64))
+        full = min(config.image_size, 64 if self._tunes_once else max(2 * self.side, 112))
         sizes = [full, *(size for size in SIZES if smallest * full <= size < full)]
         # Preparing another size would cost more than a small overrun takes from the trees.
-        overrun = min(PREPARING_SECONDS, plan.stack_seconds / 2) if smallest else 0
+        preparing = PREPARING_SECONDS * core_pace()
+        overrun = min(preparing, plan.stack_seconds / 2) if smallest else 0
         for size in sizes:
             scale = (size / full) ** SIZE_EXPONENT
             is_last_resort = not smallest and size == sizes[-1]
-            guess = self._trunk_seconds(per_photo * scale) + (PREPARING_SECONDS if smallest else 0)
-            if per_photo and guess > self._left(plan) * share + overrun and not is_last_resort:
+            guess = self._trunk_seconds(per_photo * scale) + (preparing if smallest else 0)
+            if guess > self._left(plan) * share + overrun and not is_last_resort:
                 continue
             runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
             seconds = 0.0

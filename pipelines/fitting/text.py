@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from cnn.sentences import default_encoder, encoder_stamp, store_encoder
+from cnn.sentences import default_encoder, encoder_stamp, graph_path, store_encoder
 from pipelines.members.text import TextCard, TextFeatures, TextModel
 from pipelines.members.training_set import SENTENCES, FittedText
 from taxostack_core.config import Config
@@ -14,21 +15,24 @@ from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.ngrams import Ngrams
 from taxostack_core.numeric.probability import fit_temperature
-from taxostack_core.numeric.sentence_encoder import MOST_TOKENS, EncoderCard, SentenceEncoder
+from taxostack_core.numeric.sentence_encoder import EncoderCard, SentenceEncoder
 from taxostack_core.numeric.vectors import unit_length
 from taxostack_core.runtime.clock import Deadline, OutOfTime, seconds_of
+from taxostack_core.runtime.pace import core_pace, matrix_pace
 from taxostack_core.runtime.progress import progress
-from taxostack_core.runtime.threads import cores
 from taxostack_core.store.files import digest, read_json, write_json, writing_rows
 from taxostack_core.store.run_store import Run, Unit
 
 # Items that settle the IDF, the language, the mean vector and the names' temperature.
 IDF_ITEMS, LANGUAGE_ITEMS, CENTRE_ITEMS, TEMPERATURE_ITEMS = 50_000, 1_000, 512, 2_000
 TEXTS_AT_ONCE = 4_096
+SPARE_SECONDS = 5
 # Of the time left, with photos to look at and without. By judgement.
 ENCODER_SHARE = {True: 0.4, False: 0.6}
-# A first guess for the English encoder, on a Zen 5. The measured speed then replaces it.
-PREPARING_SECONDS, CORE_SECONDS_PER_TOKEN, CHARACTERS_PER_TOKEN = 4.5, 6e-5, 4.5
+# The title and the start of the description say what a thing is. Short of time, less is read.
+TOKENS_READ = (64, 32, 16)
+# A first guess for the English encoder (see runtime/pace.py). The measured speed then replaces it.
+CONVERTING_SECONDS, SECONDS_PER_TOKEN, CHARACTERS_PER_TOKEN = 7, 8e-5, 4.5
 
 
 def prepare_text(
@@ -67,21 +71,22 @@ def prepare_text(
 def _encoded(run: Run, details: Details, key: str, config: Config, deadline: Deadline) -> Unit:
     """The unit has the encoder's card, the mean vector and each item's centred vector."""
     chosen = encoder_stamp(name) if isinstance(name := config.text_encoder, str) else None
-    unit = run.unit("sentences", key, chosen or "default", config.int8, version=1)
+    unit = run.unit("sentences", key, chosen or "default", config.int8, version=2)
     distinct = details.texts[details.has_text].unique()
     sample = distinct[ragged.sample(len(distinct), CENTRE_ITEMS)]
 
     def build(folder: Path) -> None:
-        tokens = np.minimum(distinct.str.len() / CHARACTERS_PER_TOKEN + 2, MOST_TOKENS).to_numpy()
-        if PREPARING_SECONDS + tokens.sum() * CORE_SECONDS_PER_TOKEN / cores() > deadline.left:
-            raise OutOfTime
         language = distinct[ragged.sample(len(distinct), LANGUAGE_ITEMS)]
+        # Nothing is downloaded for texts that are too many anyway.
+        _most_tokens(distinct, deadline.left)
         chosen = name if isinstance(name, str) else default_encoder(language)
-        card = store_encoder(chosen, config.int8, run.parts)
+        converting = 0 if graph_path(chosen, config.int8).exists() else CONVERTING_SECONDS
+        most_tokens = _most_tokens(distinct, deadline.left - converting * core_pace())
+        card = store_encoder(chosen, most_tokens, config.int8, run.parts)
         encoder, vectors = SentenceEncoder(card, run.parts), []
         seconds = seconds_of(lambda: vectors.append(encoder(sample)))
-        # Now that it is prepared, it may pass its share by about what that took.
-        if seconds * (len(distinct) / len(sample) - 1) > max(deadline.left, 0) + PREPARING_SECONDS:
+        # Now that it is prepared, it may pass its share a little.
+        if seconds * (len(distinct) / len(sample) - 1) > max(deadline.left, 0) + SPARE_SECONDS:
             raise OutOfTime
         np.save(folder / "centre.npy", centre := vectors[0].mean(axis=0))
         write_json(folder / "encoder.json", card)
@@ -95,6 +100,19 @@ def _encoded(run: Run, details: Details, key: str, config: Config, deadline: Dea
 
     unit.ensure(build)
     return unit
+
+
+def _most_tokens(texts: pd.Index, seconds: float) -> int:
+    tokens = texts.str.len().to_numpy() / CHARACTERS_PER_TOKEN + 2
+    costs = {
+        most: np.minimum(tokens, most).sum() * SECONDS_PER_TOKEN * matrix_pace()
+        for most in TOKENS_READ
+    }
+    if min(costs.values()) > seconds:
+        raise OutOfTime
+    # Any reading is worth more than the photos, but a longer one must leave time for the rest.
+    spare = seconds - SPARE_SECONDS * core_pace()
+    return next((most for most, cost in costs.items() if cost <= spare), TOKENS_READ[-1])
 
 
 def _with_names(run: Run, card: TextCard, catalog: Catalog, sentences: Unit) -> TextCard:

@@ -56,7 +56,7 @@ def fit_level3(
 ) -> Stacked:
     """It also sees level 2's predictions and the class priors. `pseudo` cases may train it."""
     config, routes = state.config, state.config.stack.routes
-    stack = StackCard(weights=cases.weights, routes=routes, rates_part=cases.rates_part)
+    stack = StackCard(**dict(cases.blend), routes=routes, rates_part=cases.rates_part)
     stack.trained_once = [member.card.name for member in state.members if not member.scores]
     answers, notes = dict(cases.answers), list(below.notes)
     if below.layer:

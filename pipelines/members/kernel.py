@@ -48,7 +48,7 @@ class KernelMember(Member, frozen=True):
         if not data.text or not data.plan.kernel_heads:
             return
         choices: dict[str, list[str]] = {"text together": []}
-        if data.trunks and BOTH in data.modalities:
+        if data.plan.kernel_heads > 1 and data.trunks and BOTH in data.modalities:
             choices["text and photos together"] = data.strong_trunks
         for name, trunks in choices.items():
             inputs = data.examples.key, [data.trunks[trunk].unit for trunk in trunks]

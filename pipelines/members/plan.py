@@ -15,7 +15,8 @@ class Plan(BaseModel):
     trunk_seconds: list[float] = []
     networks: list[Network] = []
     ngram_head: bool = True
-    kernel_heads: bool = True
+    # The first reads text, and the second photos too.
+    kernel_heads: int = 2
     text_seconds: float = 0
     stack_items: int
     stack_seconds: float = 0

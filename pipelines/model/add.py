@@ -73,7 +73,8 @@ def _read(catalog: Catalog, card: ModelCard, parts: Parts) -> Taught:
     catalog, hashes = catalog.with_photos(kept)[0], hashes[kept]
     known = card.index(parts).hash_table
     uses = known.uses(hashes) + HashTable.count(hashes, catalog.photo_labels).uses(hashes)
-    return Taught(catalog, hashes, uses == ragged.spread(np.minimum, uses, catalog.offsets))
+    fewest = ragged.spread(np.minimum, uses, np.unique(catalog.offsets))
+    return Taught(catalog, hashes, uses == fewest)
 
 
 def teach(card: ModelCard, taught: Taught | None, parts: Parts) -> int:

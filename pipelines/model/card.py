@@ -15,6 +15,7 @@ from pipelines.members.text import TextCard
 from pipelines.model.migrations import CARD_MIGRATIONS
 from pipelines.report.summary import Summary, summary_text
 from stacking.policy import Policy
+from stacking.product import Product
 from taxostack_core.config import ColumnNames, DetailColumns, Routes
 from taxostack_core.data.modalities import PHOTOS, Modality
 from taxostack_core.data.taxonomy import Taxonomy
@@ -31,10 +32,16 @@ class LayerCard(BaseModel):
     weights: dict[str, float] = {}
 
 
-class StackCard(BaseModel):
-    """The blend, by each member's name and weight, and the levels above it."""
+class Blend(BaseModel):
+    """Each member's name and weight, in a mean or else in the `product`."""
 
     weights: dict[str, float]
+    product: Product | None = None
+
+
+class StackCard(Blend):
+    """The blend, and the levels above it."""
+
     routes: Routes
     rates_part: str
     level2: LayerCard | None = None

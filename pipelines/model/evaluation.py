@@ -56,6 +56,8 @@ def evaluate(
         start += len(batch)
     top, rows = TopK.concatenate(tops), pd.concat(frames, ignore_index=True)
     correct = top.best == catalog.labels
+    levels = map(catalog.taxonomy.cut_at, range(1, max(map(len, catalog.taxonomy.paths)) + 1))
+    right_by_level = [codes[top.best] == codes[catalog.labels] for codes in levels]
     is_seen = kept & (model.index.hash_table.uses(hashes) > 0)
     seen = np.isin(np.arange(len(catalog)), catalog.items_with(is_seen))
     decider = model.card.deciders.get(
@@ -67,6 +69,7 @@ def evaluate(
         result = {
             "items": int(items.sum()),
             "accuracy": float(correct[items].mean()),
+            "accuracy_by_level": [float(is_right[items].mean()) for is_right in right_by_level],
             "mean_confidence": float(top.scores[items, 0].mean()),
             "unreadable": int((top.best[items] < 0).sum()),
             "unknown_class": int((catalog.labels[items] >= known).sum()),

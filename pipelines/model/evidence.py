@@ -11,10 +11,12 @@ from features.lookup import Lookup
 from features.observed import Observed
 from features.sources.protocol import Query
 from features.table import level2_table, propose
+from pipelines.model.card import Blend
 from stacking.blending import route_weights
 from stacking.calibration import calibration_inputs
 from stacking.policy import Answer
 from taxostack_core.config import Routes
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.candidates import Candidates
 from taxostack_core.numeric.topk import TopK, mix
@@ -36,17 +38,18 @@ def members_in_use(weights: dict[str, float], routes: Routes) -> list[str]:
     return [name for name, weight in weights.items() if weight > 0 or routes != "joint"]
 
 
-def blend(observed: Observed, weights: dict[str, float]) -> TopK:
-    used = members_in_use(weights, "joint")
-    return mix([observed.scores[name] for name in used], [weights[name] for name in used])
+def blend(observed: Observed, how: Blend, taxonomy: Taxonomy) -> TopK:
+    used = members_in_use(how.weights, "joint")
+    parts, weights = [observed.scores[n] for n in used], [how.weights[n] for n in used]
+    return how.product(parts, weights, taxonomy) if how.product else mix(parts, weights)
 
 
 def gather_evidence(
-    observed: Observed, weights: dict[str, float], routes: Routes, lookup: Lookup, index: LabelIndex
+    observed: Observed, how: Blend, routes: Routes, lookup: Lookup, index: LabelIndex
 ) -> Evidence:
-    blended = blend(observed, weights)
+    blended = blend(observed, how, index.taxonomy)
     query = Query(observed, blended, lookup, index.taxonomy, index.class_counts, index.settings)
-    members = [observed.scores[name] for name in members_in_use(weights, routes)]
+    members = [observed.scores[name] for name in members_in_use(how.weights, routes)]
     candidates = propose(members, query, index)
     routed = [blended, *(members if routes != "joint" else [])]
     tables = [level2_table(candidates, scores, members, query, index) for scores in routed]
@@ -54,12 +57,12 @@ def gather_evidence(
 
 
 def gather_in_chunks(
-    observed: Observed, weights: dict[str, float], routes: Routes, lookup: Lookup, index: LabelIndex
+    observed: Observed, how: Blend, routes: Routes, lookup: Lookup, index: LabelIndex
 ) -> list[Evidence]:
     """On every core. Chunks keep the intermediate arrays small."""
 
     def gather(items: np.ndarray) -> Evidence:
-        return gather_evidence(observed.take(items), weights, routes, lookup.take(items), index)
+        return gather_evidence(observed.take(items), how, routes, lookup.take(items), index)
 
     return list(threads().map(gather, ragged.chunks(len(observed), ITEMS_PER_CHUNK)))
 

@@ -32,7 +32,7 @@ def _card_of_format_1(old: Stored) -> Stored:
     return new | {
         "evidence": _evidence_of_format_1(old["evidence"]),
         "index_part": old["memory_part"],
-        "stack": old["stack"] | {"trained_once": []},
+        "stack": old["stack"] | {"trained_once": [], "product": None},
         "student": student and student | {"member": network},
         "has_unrecorded_items": old["added_items"] > 0,
         "placeholders": (),

@@ -12,7 +12,7 @@ from features.lookup import Lookup
 from features.observed import Observed
 from features.table import level3_table
 from features.target_rates import TargetRates, with_rates
-from pipelines.model.card import LayerCard, StackCard
+from pipelines.model.card import Blend, LayerCard, StackCard
 from pipelines.model.evidence import Evidence, blend, gather_evidence, layer_answers
 from stacking.learners import LEARNERS, Scorer
 from taxostack_core.numeric.candidates import Candidates
@@ -41,12 +41,12 @@ class StackRunner:
     ) -> dict[str, TopK]:
         """The answers of each layer that the model has, up to `highest`."""
         card = self.card
-        answers = {"blend": blend(observed, card.weights).pooled(observed.offsets)}
+        answers = {"blend": blend(observed, card, self.index.taxonomy).pooled(observed.offsets)}
         if highest == "blend" or not card.level2:
             return answers
         parts: dict[str, list[tuple[Candidates, np.ndarray]]] = {}
-        for panel, weights, tables in self._panels(observed):
-            evidence = gather_evidence(panel, weights, card.routes, lookup, self.index)
+        for panel, how, tables in self._panels(observed):
+            evidence = gather_evidence(panel, how, card.routes, lookup, self.index)
             scored = [self._stacked(table, evidence, highest) for table in evidence.tables[tables]]
             for layer in scored[0]:
                 scores = np.array([of_table[layer] for of_table in scored])
@@ -55,29 +55,31 @@ class StackRunner:
             answers |= layer_answers(layer, routed, card.routes)
         return answers
 
-    def _panels(self, observed: Observed) -> Iterator[tuple[Observed, dict[str, float], slice]]:
-        """The members as the trees knew them, with their weights and which tables to score.
+    def _panels(self, observed: Observed) -> Iterator[tuple[Observed, Blend, slice]]:
+        """The members as the trees knew them, with their blend and which tables to score.
 
         Further members would change the candidates, and the columns on agreement. So one that was
         trained once takes the seat of the weightiest: in a blend with it, and then by itself.
         """
         card, once = self.card, self.card.trained_once
-        weights = {name: weight for name, weight in card.weights.items() if name not in once}
         if not once:
-            yield observed, weights, slice(None)
+            yield observed, card, slice(None)
             return
+        weights = {name: weight for name, weight in card.weights.items() if name not in once}
         seat = max(weights, key=weights.__getitem__)
 
         def seated(scores: TopK) -> Observed:
             return replace(observed, scores=observed.scores | {seat: scores})
 
         sharing = {name: card.weights[name] for name in (seat, *once)}
-        yield seated(blend(observed, sharing)), weights | {seat: sum(sharing.values())}, slice(1)
+        together = Blend(weights=weights | {seat: sum(sharing.values())})
+        shared = blend(observed, Blend(weights=sharing), self.index.taxonomy)
+        yield seated(shared), together, slice(1)
         if card.routes != "joint":
-            yield observed, weights, slice(1, None)
+            yield observed, Blend(weights=weights), slice(1, None)
             place = 1 + list(weights).index(seat)
             for name in once:
-                yield seated(observed.scores[name]), weights, slice(place, place + 1)
+                yield seated(observed.scores[name]), Blend(weights=weights), slice(place, place + 1)
 
     def _stacked(
         self, table: FeatureTable, evidence: Evidence, highest: str

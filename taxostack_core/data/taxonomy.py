@@ -68,6 +68,16 @@ class Taxonomy:
             (*self.paths, *(other.paths[code] for code in new)),
         )
 
+    def cut_at(self, depth: int) -> np.ndarray:
+        """For each class, a code for the first steps of its path. The last one is for code -1."""
+        codes: dict[tuple[str, ...], int] = {}
+        return np.array([*(codes.setdefault(p[:depth] or p, len(codes)) for p in self.paths), -1])
+
+    @cached_property
+    def families(self) -> np.ndarray:
+        """By parent, and by top-level category. A class at the top of the tree is alone in both."""
+        return np.stack([self.cut_at(-1), self.cut_at(1)])
+
     @cached_property
     def categories(self) -> tuple[list[str], np.ndarray]:
         """The names of all ancestors, and each class's ancestor at each depth (or -1)."""

@@ -13,8 +13,6 @@ from taxostack_core.runtime.threads import threads
 from taxostack_core.store.model_folder import Parts
 
 TOKENS = "tokens"
-# The title and the start of the description say what a thing is.
-MOST_TOKENS = 64
 TEXTS_PER_TASK = 8
 REMEMBERED_TEXTS = 32_768  # About 70 MB.
 
@@ -25,6 +23,7 @@ class EncoderCard(BaseModel, frozen=True):
     name: str
     onnx_part: str
     tokenizer_part: str
+    most_tokens: int
 
 
 class SentenceEncoder:
@@ -36,7 +35,7 @@ class SentenceEncoder:
         session = open_session(parts.read(card.onnx_part), parts.path)
         tokenizer = Tokenizer.from_buffer(parts.read(card.tokenizer_part))
         tokenizer.no_padding()
-        tokenizer.enable_truncation(MOST_TOKENS)
+        tokenizer.enable_truncation(card.most_tokens)
 
         def vector(text: str) -> np.ndarray:
             # A tokenizer without special tokens may find nothing.

@@ -88,7 +88,7 @@ class TopK:
         )
 
 
-def mix(parts: Sequence[TopK], weights: Sequence[float] | None = None) -> TopK:
+def mix(parts: Sequence[TopK], weights: Sequence[float] | None = None, width: int = TOP) -> TopK:
     """The weighted mean, row by row, of the parts that have something to say."""
     if len(parts) == 1:
         return parts[0]
@@ -97,4 +97,4 @@ def mix(parts: Sequence[TopK], weights: Sequence[float] | None = None) -> TopK:
     shares = shares / np.maximum(shares.sum(axis=0), 1e-12)
     classes = np.hstack([part.classes for part in parts])
     scores = np.hstack([part.scores * share for part, share in zip(parts, shares, strict=True)])
-    return TopK.from_entries(np.arange(len(classes))[:, None], classes, scores, len(classes))
+    return TopK.from_entries(np.arange(len(classes))[:, None], classes, scores, len(classes), width)

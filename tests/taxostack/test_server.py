@@ -194,3 +194,23 @@ def test_the_page_and_the_docs_in_a_browser(client, drawn, browser):
     page.click("text=API")
     page.wait_for_selector("text=/predict")
     assert all("127.0.0.1" in url or url.startswith("data:") for url in requests)
+
+
+def test_text_and_prices_as_fields_and_on_the_page(titled, titled_run, browser):
+    model, item = taxostack.load(titled_run), manifest(titled[1]).iloc[:1]
+    fields, photo = item[["title", "price"]].iloc[0].to_dict(), Path(item.image.item())
+    with serving(model) as client:
+        for files, columns in ((uploads(photo.read_bytes()), ["image"]), (None, [])):
+            answer = client.post("/predict", data=fields | {"size": "L"}, files=files).json()
+            expected = model.predict(item[[*fields, *columns]]).iloc[0]
+            assert answer["label"] == expected.label
+            assert answer["confidence"] == pytest.approx(expected.confidence, abs=2e-3)
+            assert answer["skipped"] == ["size: not something that this model reads"]
+        assert client.post("/predict", data={"title": " "}).status_code == 422
+        page = browser.new_page()
+        page.goto(str(client.base_url))
+        for name, cell in fields.items():
+            page.fill(f"[name={name}]", cell)
+        page.click("text=Classify")
+        page.wait_for_selector("#answer:visible")
+        assert page.inner_text("#label") == expected.label
