@@ -1,4 +1,4 @@
-"""Large synthetic BSON files through the product's own commands."""
+"""Large synthetic files through the product's own commands."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from operator import itemgetter
 from pathlib import Path
+from string import ascii_lowercase
 from tempfile import TemporaryDirectory
 
 import bson
@@ -101,6 +102,26 @@ def fit(work: Path, photos: int = 1_000_000) -> None:
         print(
             json.dumps(timed(*TAXOSTACK, "fit", data, "--out", f"{name}/run", "--config", settings))
         )
+
+
+def write_titles(path: Path, items: int) -> None:
+    """Two of a class's four words, among five that say nothing."""
+    random = np.random.default_rng(0)
+    words = np.array(["".join(w) for w in random.choice(list(ascii_lowercase), (50_000, 6))])
+    own, labels = random.choice(words, (CLASSES, 4)), random.integers(CLASSES, size=items)
+    telling = own[labels[:, None], random.integers(4, size=(items, 2))]
+    titles = map(" ".join, np.hstack([random.choice(words, (items, 5)), telling]).tolist())
+    write_table(path, [pd.DataFrame({"title": list(titles), "label": labels})])
+
+
+@app.command()
+def titles(work: Path, items: int = 1_000_000, time_limit: str = "5m") -> None:
+    """A catalogue of made-up titles and no photos."""
+    work.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=work) as name:
+        in_child(write_titles, data := Path(name, "titles.parquet"), items)
+        options = "--out", f"{name}/run", "--time-limit", time_limit
+        print(json.dumps(timed(*TAXOSTACK, "fit", data, *options)))
 
 
 def write_simulated(folder: Path, data: Simulated, classes: np.ndarray) -> None:

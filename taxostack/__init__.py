@@ -1,4 +1,4 @@
-"""Sort a photo catalogue into categories."""
+"""Sort a product catalogue into categories."""
 
 from taxostack_core.runtime.shadowing import check_not_shadowed
 
