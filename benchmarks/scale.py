@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -87,8 +88,10 @@ def predict(run: Path) -> None:
             )
             totals.update({name: (top.best == labels[items]).sum() for name, top in layers.items()})
             totals["confidence"] += float(layers["final"].scores[:, 0].sum())
-            decided = Decided(layers["final"], *np.zeros((2, len(items)), bool))
-            yield prediction_rows(pd.Index(part.id_numbers), decided, model.taxonomy, None, 1)
+            decided = replace(Decided.empty(len(items)), top=layers["final"])
+            yield prediction_rows(
+                pd.Index(part.id_numbers), decided, model.taxonomy, 1, None, False
+            )
 
     write_table(run / "predictions.parquet", frames())
     print(json.dumps({name: round(total / len(labels), 5) for name, total in totals.items()}))

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cnn.backbone import is_cached
+
 
 @dataclass(frozen=True)
 class Step:
@@ -27,11 +29,19 @@ STAGES = 1 + len(STEPS)
 
 
 def augment(inputs: Tensor, stage: int) -> Tensor:
-    """Stage 0 changes nothing. Cached ViT tokens lose patches instead of being redrawn."""
+    """Stage 0 changes nothing. Cached activations lose patches instead of being redrawn."""
     if stage == 0:
         return inputs
     step = STEPS[stage - 1]
-    return _drop_tokens(inputs, step) if inputs.dim() == 3 else _redraw(inputs, step)
+    if not is_cached(inputs):
+        return _redraw(inputs, step)
+    return _drop_tokens(inputs, step) if inputs.dim() == 3 else _crop_maps(inputs, step)
+
+
+def _crop_maps(maps: Tensor, step: Step) -> Tensor:
+    kept = min(max(round(maps.shape[1] * (1 - step.zoom)), 2), maps.shape[1])
+    top, left = torch.randint(maps.shape[1] - kept + 1, (2,)).tolist()
+    return maps[:, top : top + kept, left : left + kept]
 
 
 def _redraw(pixels: Tensor, step: Step) -> Tensor:

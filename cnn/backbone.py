@@ -8,7 +8,7 @@ from typing import Any
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
-from timm.models import VisionTransformer, group_parameters
+from timm.models import ConvNeXt, VisionTransformer, group_parameters
 from torch import Tensor, nn
 
 from taxostack_core.config import Backbone
@@ -69,21 +69,28 @@ def _create(spec: Backbone) -> Any:
         ) from error
 
 
+def is_cached(inputs: Tensor) -> bool:
+    """Pixels are bytes or float32. The output of frozen blocks is cached in float16."""
+    return inputs.dtype == torch.float16
+
+
 class Preprocess(nn.Module):
     """From bytes to the size and range that a backbone was trained on."""
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, size: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    def __init__(self, spec: Backbone, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.crop = input_size(spec), spec.crop
         self.register_buffer("scale", 1 / (255 * torch.tensor(std).view(1, 3, 1, 1)), False)
         self.register_buffer(
             "shift", -(torch.tensor(mean) / torch.tensor(std)).view(1, 3, 1, 1), False
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if margin := round(int(pixels.shape[1]) * (1 - self.crop) / 2):
+            pixels = pixels[:, margin:-margin, margin:-margin]
         photos = pixels.permute(0, 3, 1, 2).float()
         if photos.shape[-1] != self.size:
             photos = nn.functional.interpolate(photos, (self.size, self.size), mode="bilinear")
@@ -93,19 +100,23 @@ class Preprocess(nn.Module):
 class Body(nn.Module):
     """A backbone without its classifier, whose first blocks may be frozen.
 
-    `early` is the part that never changes. In a plain ViT it includes the frozen blocks, so
-    their output can be cached and shared between folds.
+    `early` is the part that never changes. In a plain ViT or a ConvNeXt it includes the frozen
+    blocks or stages, so their output can be cached and shared between folds.
     """
 
     def __init__(self, spec: Backbone, frozen: float = 0) -> None:
         super().__init__()
         self.net = _create(spec)
         settings = self.net.pretrained_cfg
-        self.preprocess = Preprocess(input_size(spec), settings["mean"], settings["std"])
+        self.preprocess = Preprocess(spec, settings["mean"], settings["std"])
         self.width: int = getattr(self.net, "head_hidden_size", None) or self.net.num_features
         self.split = 0
         if frozen:
             self._freeze(frozen)
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(layer, nn.BatchNorm2d) for layer in self.modules())
 
     def _freeze(self, share: float) -> None:
         groups = group_parameters(
@@ -118,6 +129,9 @@ class Body(nn.Module):
         for number in sorted(groups)[:count]:
             for parameter in groups[number]:
                 parameter.requires_grad_(False)
+        if type(self.net) is ConvNeXt:
+            trained = [any(p.requires_grad for p in s.parameters()) for s in self.net.stages]
+            self.split = trained[:-1].count(False)
 
     def train(self, mode: bool = True) -> "Body":
         super().train(mode)
@@ -130,6 +144,8 @@ class Body(nn.Module):
         photos = self.preprocess(pixels)
         if not self.split:
             return photos
+        if type(self.net) is ConvNeXt:
+            return self.net.stages[: self.split](self.net.stem(photos)).permute(0, 2, 3, 1)
         _, ((prefix, patches),) = self.tokens(photos, [self.split - 1], stop_early=True)
         return torch.cat([prefix, patches], dim=1)
 
@@ -145,18 +161,22 @@ class Body(nn.Module):
         return last, [(prefix, patches) for patches, prefix in outputs]
 
     def late(self, hidden: Tensor) -> Tensor:
-        if self.split:
-            hidden = self.net.norm(self.net.blocks[self.split :](hidden))
-        else:
+        if not self.split:
             hidden = self.net.forward_features(hidden)
+        elif type(self.net) is ConvNeXt:
+            hidden = self.net.norm_pre(self.net.stages[self.split :](hidden.permute(0, 3, 1, 2)))
+        else:
+            hidden = self.net.norm(self.net.blocks[self.split :](hidden))
         return self.net.forward_head(hidden, pre_logits=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From pixels, or from the cached output of `early`."""
-        if inputs.dim() == 3:
+        if is_cached(inputs):
             return self.late(inputs.to(self.preprocess.scale.dtype))
         return self.late(self.early(inputs))
 
     def drop_early_blocks(self) -> None:
         for number in range(self.split):
-            self.net.blocks[number] = nn.Identity()
+            (self.net.stages if type(self.net) is ConvNeXt else self.net.blocks)[number] = (
+                nn.Identity()
+            )

@@ -1,4 +1,4 @@
-"""Runs a ViT's frozen blocks once, so that every epoch and fold starts after them."""
+"""Runs a network's frozen blocks once, so that every epoch and fold starts after them."""
 
 from pathlib import Path
 

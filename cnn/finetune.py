@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cnn import ranks
 from cnn.devices import pick_device
@@ -71,7 +71,7 @@ class Classification(Task):
 def default_learning_rate(network: Headed, spec: Network) -> float:
     if not spec.pretrained:
         return 2e-3
-    if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+    if network.body.has_batch_norm:
         # Small photos are far from what the network was trained on, so it has further to move.
         # A fitted head would not survive steps of that size.
         return 1.5e-3 if spec.size <= 112 and not spec.from_head else 3e-4

@@ -19,9 +19,9 @@ class Trunk(nn.Module):
     Early layers keep colour and texture, which ImageNet training teaches later ones to ignore.
     """
 
-    def __init__(self, spec: Backbone) -> None:
+    def __init__(self, body: Body) -> None:
         super().__init__()
-        self.body = Body(spec)
+        self.body = body
 
     def forward(self, pixels: Tensor) -> Tensor:
         net, photos = self.body.net, self.body.early(pixels)
@@ -101,12 +101,14 @@ def rebuild(graph: Graph, weights: bytes) -> nn.Module:
     spec = graph.backbone.changed(pretrained=False)
     network: nn.Module
     if graph.shape == "trunk":
-        network = Trunk(spec)
+        network = Trunk(Body(spec))
     elif graph.shape == "ensemble":
         network = Ensemble([Headed(spec, graph.frozen, graph.outputs) for _ in range(graph.copies)])
     else:
         network = Body(spec)
-    network.load_state_dict(safetensors.torch.load(weights))
+    # Format 1 stored a ConvNeXt's frozen stages once for each fold.
+    stored = safetensors.torch.load(weights)
+    network.load_state_dict({name: stored[name] for name in network.state_dict()})
     return network
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,9 +11,11 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from taxostack_core.numeric.onnx_runner import INPUT, OnnxEncoder
+from taxostack_core.numeric.onnx_runner import INPUT, OPSET, OUTPUT, OnnxEncoder
 from taxostack_core.numeric.row_sources import ByRow
 from taxostack_core.numeric.vectors import standardiser, unit_length
+from taxostack_core.runtime.clock import seconds_of
+from taxostack_core.runtime.threads import cores
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
 
@@ -90,3 +92,21 @@ def int8_if_faithful(graph: Graph, photos: ByRow, parts: Parts) -> Graph:
     if (exact * quick).sum(axis=1).mean() < LEAST_COSINE:
         return graph
     return graph.model_copy(update={"onnx_part": parts.put(small, "onnx"), "int8": True})
+
+
+@cache
+def seconds_per_gigaflop() -> float:
+    """Of int8 matrix products on every core. CPUs differ in this far more than in float32."""
+    rows, depth, width = 256, 4096, 512
+    graph = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": {OPSET}]>
+        product (uint8[{rows}, {depth}] {INPUT}) => (int32[{rows}, {width}] {OUTPUT}) {{
+            {OUTPUT} = MatMulInteger({INPUT}, weights)
+        }}"""
+    )
+    graph.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.ones((depth, width), np.int8), "weights")
+    )
+    encoder = OnnxEncoder(graph.SerializeToString(), Path(), rows)
+    inputs = np.ones((4 * cores() * rows, depth), np.uint8)
+    return min(seconds_of(lambda: encoder(inputs)) for _ in range(3)) / (2e-9 * inputs.size * width)

@@ -10,7 +10,7 @@ from taxostack_core.numeric import ragged
 from taxostack_core.numeric.pairs import pair_keys, split_keys
 from taxostack_core.numeric.probability import softmax
 from taxostack_core.numeric.topk import TopK
-from taxostack_core.numeric.vectors import nearest
+from taxostack_core.numeric.vectors import largest, nearest
 
 NEIGHBOURS = 10  # By judgement.
 VOTE_TEMPERATURE = 0.07  # The usual one for a vote by cosines.
@@ -55,6 +55,14 @@ class Bank:
         """The neighbours' classes, which may repeat, with cosines as scores."""
         rows, cosines = self.nearest(vectors)
         return TopK(np.append(self.classes, np.int32(-1))[rows], np.maximum(cosines, 0))
+
+    def look_up_without(self, vectors: np.ndarray, classes: np.ndarray) -> TopK:
+        """As if the bank lacked each row's class. For a few hundred rows."""
+        cosines = vectors.astype(np.float32) @ self._known.T
+        cosines[classes[:, None] == self.classes] = -np.inf
+        top = largest(cosines, NEIGHBOURS)
+        rows = np.where(np.isfinite(top.scores), top.classes, -1)
+        return TopK(np.append(self.classes, np.int32(-1))[rows], np.maximum(top.scores, 0))
 
 
 def votes(neighbours: TopK) -> TopK:

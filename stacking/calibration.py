@@ -9,6 +9,7 @@ PENALTY = 2.0  # On standardised inputs, by judgement.
 # The way that each of the first inputs must point, as with the trees' columns: the best two scores,
 # closeness, the nearest neighbour's and all neighbours' agreement, a known hash and its agreement.
 MONOTONE = (1, -1, 0, 1, 1, 0, 1)
+SCORE_INPUTS = 3  # A constant and the two scores come before the familiarity.
 
 
 def calibration_inputs(answer: TopK, familiarity: np.ndarray) -> np.ndarray:

@@ -14,12 +14,12 @@ from taxostack_core.numeric.ngrams import Sparse
 from taxostack_core.runtime.threads import threads
 
 LANDMARKS = 3_000
-RIDGE = 0.2  # For rows of unit length; set on held-out listings and Myntra items.
+MOST_EXAMPLES = 40_000  # 480 MB of features.
 JITTER = 1e-3
 
 
 class Rows(NamedTuple):
-    """The two parts of each row."""
+    """The two parts of each row. The first may be None."""
 
     sparse: Sparse
     dense: np.ndarray
@@ -34,17 +34,20 @@ class Landmarks:
 
     @staticmethod
     def of(rows: Rows) -> "Landmarks":
-        return Landmarks(rows.sparse.T.tocsr(), rows.dense.T.copy())
+        return Landmarks(
+            None if rows.sparse is None else rows.sparse.T.tocsr(), rows.dense.T.copy()
+        )
 
     def kernel(self, rows: Rows) -> np.ndarray:
         """The square lets one part confirm another."""
         products = rows.dense @ self.dense
 
-        def add_sparse(part: slice) -> None:
-            products[part] += (rows.sparse[part] @ self.sparse).toarray()
+        def finish(part: slice) -> None:
+            if self.sparse is not None:
+                products[part] += (rows.sparse[part] @ self.sparse).toarray()
             products[part] *= (1 + products[part]) / 2
 
-        list(threads().map(add_sparse, ragged.slices(len(products), 64)))
+        list(threads().map(finish, ragged.slices(len(products), 64)))
         return products
 
 
@@ -69,13 +72,13 @@ class KernelRidge:
 
 
 def ridge_weights(
-    features: np.ndarray, targets: Sparse, left_out: Iterable[np.ndarray]
+    features: np.ndarray, targets: Sparse, left_out: Iterable[np.ndarray], ridge: float
 ) -> Iterator[np.ndarray]:
     """One fit for each mask of rows to leave out, from the total minus those rows."""
     from scipy.linalg import cho_factor, cho_solve
 
     gram, sums = features.T @ features, targets.T @ features
-    gram[np.diag_indices_from(gram)] += RIDGE
+    gram[np.diag_indices_from(gram)] += ridge
     for rows in map(np.flatnonzero, left_out):
         out = features[rows]
         factor = cho_factor((gram - out.T @ out).T, overwrite_a=True, check_finite=False)

@@ -18,8 +18,9 @@ from taxostack_core.numeric.topk import TopK
 
 LAYERS = ("blend", "level2", "level3")
 EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8)
-# The accuracy that early exits may cost on held-out items, in either view.
-CASCADE_LOSS = 0.0025
+# What early exits may take from held-out accuracy in either view, and add to mean confidence: the
+# surest of several members tends to be too sure.
+CASCADE_LOSS, CASCADE_BOAST = 0.001, 0.003
 FEWEST_GROUPS_FOR_CASCADE = 200  # Fewer could not show a loss of that size.
 # Below this confidence an answer is in doubt. No early exit is.
 IN_DOUBT = EXIT_THRESHOLDS[-1]
@@ -114,12 +115,13 @@ def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Po
     policy = Policy(layer=layer, calibrations=calibrations)
     if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
         return policy
+    whole, sizes = policy.decide(answers, False), np.maximum(np.bincount(truth.view), 1)
     for threshold in EXIT_THRESHOLDS:
         bolder = policy.model_copy(update={"exits": exits, "exit_confidence": threshold})
-        loss = correct[layer].astype(float) - (bolder.decide(answers, True).best == truth.labels)
-        if (
-            np.bincount(truth.view, loss) / np.maximum(np.bincount(truth.view), 1)
-        ).max() > CASCADE_LOSS:
+        early = bolder.decide(answers, True)
+        loss = correct[layer].astype(float) - (early.best == truth.labels)
+        boast = (early.scores - whole.scores)[:, 0].mean()
+        if (np.bincount(truth.view, loss) / sizes).max() > CASCADE_LOSS or boast > CASCADE_BOAST:
             break
         policy = bolder
     return policy

@@ -1,38 +1,87 @@
-"""Accept a prediction only so far as held-out items support a precision target."""
+"""Accepts a batch's surest answers, for as long as their mean chance of error meets a target.
 
+That is the Bayesian rule for a false discovery rate. A hard batch gets a higher threshold than an
+easy one, and an item on its own must meet the target by itself. Held-out items check the rule.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from stacking.policy import Truth
 from stacking.statistics import ONE_SIDED_95, wilson_interval
+from stacking.strangers import SURELY_KNOWN, chance_known
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric.topk import TopK
 
-NEVER = np.inf
+NOTHING = -1.0
+# Whatever the others make up for, no answer is accepted that is more likely wrong than right.
+LEAST_CHANCE = 0.5
+# Held-out items must show, with 95% certainty, a precision within this of the target.
+LARGEST_SHORTFALL = 0.01
 
 
 @dataclass(frozen=True)
-class Acceptance:
-    """The least confidence at which a class, and failing that a category, is accepted.
+class Answers:
+    """`known_odds` are the log odds of `strangers.py`. A novel item is unlike all in training."""
 
-    Each is one for all items, or one for each.
+    top: TopK
+    known_odds: np.ndarray
+    is_novel: np.ndarray
+
+    @staticmethod
+    def of_known(top: TopK) -> "Answers":
+        return Answers(top, np.full(len(top), SURELY_KNOWN), np.zeros(len(top), bool))
+
+    def __getitem__(self, items: np.ndarray) -> "Answers":
+        return Answers(self.top[items], self.known_odds[items], self.is_novel[items])
+
+
+class Allowance(NamedTuple):
+    """The mean chance of error that accepted classes, and then categories, may have."""
+
+    target: float
+    of_class: float
+    of_category: float
+
+
+class Verdicts(NamedTuple):
+    """`category` is -1, and `gathered` of no meaning, unless the answer is a broader one."""
+
+    is_ok: np.ndarray
+    category: np.ndarray
+    gathered: np.ndarray
+    is_strange: np.ndarray
+
+
+def judge(answers: Answers, taxonomy: Taxonomy, allowance: Allowance) -> Verdicts:
+    known = np.where(answers.is_novel, 0, chance_known(answers.known_odds))
+    is_ok = _surest(answers.top.scores[:, 0] * known, allowance.of_class)
+    category, gathered = best_categories(answers.top, taxonomy, allowance.target)
+    is_broader = _surest(gathered * known * ~is_ok, allowance.of_category)
+    return Verdicts(is_ok, np.where(is_broader, category, -1), gathered, known < LEAST_CHANCE)
+
+
+def _surest(chances: np.ndarray, mean_risk: float) -> np.ndarray:
+    """Items of equal chance are accepted together, or not at all."""
+    values, counts = np.unique(-chances[chances >= LEAST_CHANCE].astype(float), return_counts=True)
+    meets = np.cumsum((1 + values) * counts) <= mean_risk * np.cumsum(counts)
+    return chances >= -values[meets].max(initial=-np.inf)
+
+
+def best_categories(top: TopK, taxonomy: Taxonomy, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """The best class's deepest ancestor that gathers `least` probability, or else its first.
+
+    With how much that gathers. A class at the top of the tree has the ancestor -1.
     """
-
-    of_class: float | np.ndarray
-    of_category: float | np.ndarray
-
-
-def best_categories(
-    top: TopK, taxonomy: Taxonomy, least: float | np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best class's deepest ancestor that gathers `least` probability (or -1), and how much."""
     ancestors = taxonomy.categories[1][top.classes]
     category, confidence = np.full(len(top), -1), np.zeros(len(top), np.float32)
     for depth in range(ancestors.shape[2]):
         leader = ancestors[:, 0, depth]
         gathered = top.scores.sum(axis=1, where=ancestors[:, :, depth] == leader[:, None])
-        enough = (leader >= 0) & (gathered >= least)
+        enough = (leader >= 0) & ((gathered >= least) | (depth == 0))
         category[enough], confidence[enough] = leader[enough], gathered[enough]
     return category, confidence
 
@@ -41,37 +90,67 @@ def is_under(labels: np.ndarray, category: np.ndarray, taxonomy: Taxonomy) -> np
     return (taxonomy.categories[1][labels] == category[:, None]).any(axis=1) & (category >= 0)
 
 
-def supported_acceptance(top: TopK, truth: Truth, taxonomy: Taxonomy, target: float) -> Acceptance:
-    """The loosest thresholds whose precision is above `target` with a margin, in every view."""
+@dataclass(frozen=True)
+class HeldOutAnswers:
+    """Each view is judged as a batch."""
 
-    def is_supported(accepted: np.ndarray, correct: np.ndarray) -> bool:
-        for view in np.unique(truth.view):
-            rows = accepted & (truth.view == view)
-            if not rows.any():
-                return False
-            count = truth[rows].effective_count(correct[rows])
-            if wilson_interval(float(correct[rows].mean()), count, ONE_SIDED_95)[0] < target:
-                return False
-        return True
+    answers: Answers
+    truth: Truth
+    taxonomy: Taxonomy
 
-    confidence, correct = top.scores[:, 0], top.best == truth.labels
-    # An average holds only for the held-out mix of easy and hard items. New data often has more
-    # hard ones, so no item may carry more than twice the risk that the target allows.
-    floor = max(1 - 2 * (1 - target), min(target, 0.5))
-    steps = np.maximum(np.quantile(confidence, np.linspace(0, 0.95, 96)), floor)
-    of_class = next((t for t in steps if is_supported(confidence >= t, correct)), NEVER)
-    if of_class == NEVER:
-        return Acceptance(NEVER, NEVER)
-    accepted = confidence >= of_class
-    for least in 1 - np.geomspace(1 - floor, (1 - floor) / 100, 40):
-        category, _ = best_categories(top, taxonomy, least)
-        broader = ~accepted & (category >= 0)
-        right = np.where(accepted, correct, is_under(truth.labels, category, taxonomy))
-        # Broader answers must reach the target by themselves, and keep the margin of the whole.
-        if (
-            broader.any()
-            and right[broader].mean() >= target
-            and is_supported(accepted | broader, right)
-        ):
-            return Acceptance(float(of_class), float(least))
-    return Acceptance(float(of_class), NEVER)
+    def _views(self) -> list[tuple[Answers, Truth]]:
+        views = (self.truth.view == view for view in np.unique(self.truth.view))
+        return [(self.answers[cases], self.truth[cases]) for cases in views]
+
+    def allowance(self, target: float) -> Allowance:
+        """The largest that every view supports, up to what the target itself allows."""
+        views, risks = self._views(), (1 - target) * np.linspace(1, 0.1, 10)
+
+        def holds(allowance: Allowance) -> bool:
+            for answers, truth in views:
+                is_ok, category, *_ = judge(answers, self.taxonomy, allowance)
+                is_broader = category >= 0
+                right = np.where(
+                    is_broader,
+                    is_under(truth.labels, category, self.taxonomy),
+                    answers.top.best == truth.labels,
+                )
+                own = is_ok if allowance.of_category == NOTHING else is_broader
+                # The few doubtful items of a good model could not show a margin by themselves.
+                accepted = is_ok | is_broader
+                if right[own].sum() < target * own.sum() or not _is_sure(
+                    right[accepted], truth[accepted], target
+                ):
+                    return False
+            return True
+
+        def largest(allowing: Callable[[float], Allowance]) -> float:
+            return float(next((risk for risk in risks if holds(allowing(risk))), NOTHING))
+
+        of_class = largest(lambda risk: Allowance(target, risk, NOTHING))
+        return Allowance(target, of_class, largest(lambda risk: Allowance(target, of_class, risk)))
+
+    def shares(self, target: float) -> list[tuple[float, float]]:
+        """For each view, the shares accepted as a class and as a category."""
+        allowance = self.allowance(target)
+        verdicts = (judge(answers, self.taxonomy, allowance) for answers, _ in self._views())
+        return [(float(v.is_ok.mean()), float((v.category >= 0).mean())) for v in verdicts]
+
+    def out_of_reach(self, target: float) -> str:
+        """Why no class is accepted at this target, and which one is within reach."""
+        truth = self._views()[0][1]
+        if _is_sure(np.ones(len(truth.labels), bool), truth, target):
+            cause = "too few held-out answers are both sure and right"
+        else:
+            cause = f"{len(truth.labels):,} held-out items are too few, or too alike, to show it"
+        lower = (t for t in (0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5) if t < target)
+        reach = next((t for t in lower if self.allowance(t).of_class != NOTHING), None)
+        advice = f"{reach:g} is within reach" if reach else "More labelled items are needed"
+        return f"A precision of {target:g} is out of reach: {cause}. {advice}."
+
+
+def _is_sure(right: np.ndarray, truth: Truth, target: float) -> bool:
+    if not len(right):
+        return False
+    low = wilson_interval(float(right.mean()), truth.effective_count(right), ONE_SIDED_95)[0]
+    return low >= target - min(LARGEST_SHORTFALL, (1 - target) / 5)

@@ -37,7 +37,9 @@ Precision = Annotated[float | None, Option(help="Accept items only so far as the
 Cascade = Annotated[bool, Option(help="Let a cheap member answer where it is sure.")]
 UseStudent = Annotated[bool, Option("--student", help="Answer with the student alone.")]
 
-PREDICTIONS_HEADER = r"id,label,confidence,status(,label_\d,confidence_\d)*|_id,category_id"
+PREDICTIONS_HEADER = (
+    r"id,label,confidence,status(,label_\d,confidence_\d)*(,reason)?|_id,category_id"
+)
 
 app = new_app("Sort a product catalogue into categories.")
 app.add_typer(cli_embed.app, name="embed")

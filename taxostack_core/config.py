@@ -90,15 +90,16 @@ NO_DETAILS = DetailColumns()
 
 
 class Backbone(Settings):
-    """A timm architecture at one input size."""
+    """A timm architecture at one input size. It sees the middle `crop` of each side."""
 
     name: str
     size: Size = 224
     pretrained: bool = True
+    crop: Annotated[float, Field(ge=0.5, le=1)] = 1
 
     @property
     def title(self) -> str:
-        return f"{self.name}@{self.size}"
+        return f"{self.name}@{self.size}" + (" cropped" if self.crop < 1 else "")
 
 
 class Network(Backbone):
@@ -110,7 +111,7 @@ class Network(Backbone):
 
     @property
     def backbone(self) -> Backbone:
-        return Backbone(name=self.name, size=self.size, pretrained=self.pretrained)
+        return Backbone(**self.model_dump(include=set(Backbone.model_fields)))
 
 
 class Training(Settings):

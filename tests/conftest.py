@@ -94,6 +94,12 @@ def model(fitted_run):
 
 
 @pytest.fixture
+def pseudo_labels_gain(monkeypatch):
+    """So that a retrained model is kept."""
+    monkeypatch.setattr("pipelines.fitting.self_training.rehearsed_gain", lambda *_: 0.01)
+
+
+@pytest.fixture
 def python():
     """Runs a fresh interpreter."""
 

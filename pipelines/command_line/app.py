@@ -1,6 +1,8 @@
 """Runs a command, and turns a mistake into one message."""
 
+import atexit
 import errno
+import gc
 import sys
 from collections.abc import Callable
 
@@ -20,6 +22,9 @@ def new_app(help: str | None = None) -> typer.Typer:
 def run_app(app: typer.Typer, name: str | None = None) -> None:
     """A user's mistake, or a file that cannot be used, is one message and exit code 2."""
     keep_freed_memory()
+    # The libraries' million objects are otherwise searched for cycles as they load, and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name=name)
     except (UserError, OSError) as error:

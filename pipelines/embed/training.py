@@ -24,7 +24,8 @@ from cnn.metric import (
     fit_arcface_projection,
 )
 from pipelines.embed.card import EmbedCard
-from pipelines.fitting.planner import DINO_SMALL, SLOW_DOWNLOAD
+from pipelines.fitting.backbones import DINO_SMALL
+from pipelines.fitting.planner import SLOW_DOWNLOAD
 from taxostack_core.config import Backbone, EmbedConfig
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.scan import scan, square_size

@@ -1,12 +1,11 @@
 """Carries out level 1: the plan, trunks, folds and members, in that order. It imports torch."""
 
-from contextlib import suppress
-
 from cnn import ranks
 from cnn.backbone import fetch_weights
 from cnn.devices import pick_device
 from features.index import EvidenceChoice
 from pipelines.fitting.columns import describe_columns, restating_columns
+from pipelines.fitting.costs import least_stack_seconds
 from pipelines.fitting.folds import outside_folds, own_folds, read_outside
 from pipelines.fitting.members import fit_members
 from pipelines.fitting.planner import SLOW_DOWNLOAD, Planner, default_time_limit, describe
@@ -14,9 +13,10 @@ from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import require_additions_kept
 from pipelines.fitting.text import prepare_text
 from pipelines.fitting.training_data import read_training_photos, thin_classes
+from pipelines.fitting.trial import why_to_stop
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
-from pipelines.members.training_set import FittedText, FittedTrunk, TrainingSet
+from pipelines.members.training_set import FittedText, TrainingSet
 from pipelines.model.taught import Taught
 from taxostack_core.config import Backbone, Config
 from taxostack_core.data.catalog import Catalog
@@ -27,8 +27,6 @@ from taxostack_core.runtime.clock import Deadline, OutOfTime, duration, seconds_
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.run_store import Run
 
-# Kept back from a trunk that may be given up, for the heads on the others.
-HEAD_SECONDS = 2
 PLANNED_FROM = {
     "preset", "backbones", "trunks", "networks", "scores", "time_limit", "pretrained", "image_size",
     "int8",
@@ -63,19 +61,18 @@ class Level1Fit:
         text, notes = prepare_text(run, scanned.catalog, config, self.deadline)
         plan = self._plan(text)
         notes += [*restating_columns(scanned.catalog), *thin_classes(scanned.catalog)]
-        deadline = self.deadline.less(plan.stack_seconds)
-        trunks = self._run_trunks(plan, deadline.less(plan.text_seconds))
-        if len(trunks) < len(plan.trunks):
-            slow, plan.networks = plan.trunks[len(trunks)], []
-            notes.append(f"{slow.title} ran more slowly than measured, and was left out.")
+        first = plan.trunks[: len(plan.trunks) - plan.spare_trunks]
+        trunks = {plan.name_of(spec): self.runner(spec).features(Deadline()) for spec in first}
         if self.outside:
             folds = outside_folds(self.outside[0], self.catalog, scanned)
         else:
-            first = next(iter(trunks.values()), None)
-            folds = own_folds(run, config, scanned, first, text, unlabelled)
+            folds = own_folds(
+                run, config, scanned, next(iter(trunks.values()), None), text, unlabelled
+            )
         outside = {f"outside {file.name}": file.scores[scanned.readable] for file in self.outside}
         data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside, text)
-        members, late = fit_members(data, deadline)
+        notes += [*plan.notes, *self._add_spare_trunks(data)]
+        members, late = fit_members(data, self.deadline.less(plan.stack_seconds))
         run.drop_units("photos", keep={scanned.folder})
         return Level1(
             config=config,
@@ -103,10 +100,10 @@ class Level1Fit:
 
     def _plan(self, text: FittedText | None) -> Plan:
         config, pixels, on_gpu = self.config, self.scanned.pixels, self.device.type != "cpu"
-        sizes = len(self.scanned.catalog), len(pixels), pixels.size
-        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner, self.scanned.catalog)
+        sizes = self.scanned.catalog, len(pixels), pixels.size
+        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner)
         asked = config.model_dump(include=PLANNED_FROM)
-        unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=3)
+        unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=4)
         plan = Plan.model_validate(unit.value(planner.plan)) if unit.is_done else planner.plan()
         for spec in (*plan.trunks, *plan.networks):
             self._download(spec)
@@ -138,16 +135,23 @@ class Level1Fit:
             say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
         return plan
 
-    def _run_trunks(self, plan: Plan, deadline: Deadline) -> dict[str, FittedTrunk]:
-        """Up to the first that runs out of time. Only one that the planner added can."""
-        trunks: dict[str, FittedTrunk] = {}
-        is_chosen = self.config.backbones or self.config.preset == "finetune"
-        with suppress(OutOfTime):
-            for spec, seconds in zip(plan.trunks, plan.trunk_seconds, strict=True):
-                is_spare = trunks and seconds and not is_chosen
-                own = deadline.less(HEAD_SECONDS) if is_spare else Deadline()
-                trunks[plan.name_of(spec)] = self.runner(spec).features(own)
-        return trunks
+    def _add_spare_trunks(self, data: TrainingSet) -> list[str]:
+        """While they gain and there is time. Otherwise the plan ends there, with a note."""
+        plan, done = data.plan, len(data.trunks)
+        # A trunk that is nearly done is worth more than the trees.
+        later = plan.text_seconds + plan.head_seconds + least_stack_seconds(plan.stack_items)
+        for spec in plan.trunks[done:]:
+            try:
+                if not (reason := why_to_stop(data)):
+                    data.trunks[plan.name_of(spec)] = self.runner(spec).features(
+                        self.deadline.less(later)
+                    )
+                    continue
+            except OutOfTime:
+                reason = "it ran more slowly than measured"
+            plan.networks = []
+            return [f"Stopped before {spec.title}: {reason}."]
+        return []
 
 
 def fit_level1(

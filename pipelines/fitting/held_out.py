@@ -14,10 +14,17 @@ from pipelines.fitting.blend import BlendFit, with_members_trained_once
 from pipelines.fitting.layers import write_problem
 from pipelines.fitting.state import Level1
 from pipelines.model.card import Blend
-from pipelines.model.evidence import Evidence, blend, gather_in_chunks, member_answers
+from pipelines.model.evidence import (
+    Evidence,
+    blend,
+    gather_in_chunks,
+    member_answers,
+    with_familiarity,
+)
 from stacking.cross_fit import Problem
-from stacking.policy import Truth
+from stacking.policy import Answer, Truth
 from stacking.statistics import expected_clump
+from stacking.strangers import without_class
 from taxostack_core.data.folds import NEVER_HELD_OUT, NEVER_TRAINED_ON, joined, linked
 from taxostack_core.data.items import Items
 from taxostack_core.data.modalities import MODALITIES, Has
@@ -34,6 +41,8 @@ from taxostack_core.store.files import (
     write_json,
 )
 from taxostack_core.store.run_store import Run
+
+STRANGERS_PER_FOLD = 400  # A handful of slopes need no more.
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class HeldOut:
     truth: Truth
     lookup: Lookup
     answers: dict[str, TopK]
+    # The blend's answers for some cases, had their class been missing from training.
+    strangers: Answer
     candidates: Candidates
     priors: FeatureColumns
     columns: dict[str, int]
@@ -67,7 +78,7 @@ class HeldOut:
     @staticmethod
     def load(folder: Path) -> "HeldOut":
         arrays, facts = nest(read_arrays(folder / "cases")), read_json(folder / "facts.json")
-        lookup = arrays["lookup"]
+        lookup, strangers = arrays["lookup"], arrays["strangers"]
         neighbours = {space: TopK(**top) for space, top in lookup.get("neighbours", {}).items()}
         return HeldOut(
             item=arrays["item"],
@@ -75,6 +86,7 @@ class HeldOut:
             truth=Truth(**arrays["truth"]),
             lookup=Lookup(lookup["offsets"], TopK(**lookup["hashes"]), neighbours),
             answers={name: TopK(**arrays["answers"][name]) for name in facts.pop("answers")},
+            strangers=Answer(**strangers | {"top": TopK(**strangers["top"])}),
             candidates=Candidates(**arrays["candidates"]),
             priors={n: Column(arrays["priors"][n], m) for n, m in facts.pop("priors").items()},
             blend=Blend.model_validate(facts.pop("blend")),
@@ -105,7 +117,7 @@ def held_out_cases(
         settings,
         items.catalog.taxonomy.paths,
         more,
-        version=5,
+        version=6,
     )
     return HeldOut.load(unit.ensure(builder.build))
 
@@ -136,6 +148,24 @@ def truth_of(items: Items, item: np.ndarray, view: np.ndarray) -> Truth:
     return Truth(items.catalog.labels[item], view, groups[case], clump[case])
 
 
+def _as_strangers(
+    observed: Observed, labels: np.ndarray, how: Blend, index: LabelIndex
+) -> tuple[TopK, Lookup]:
+    """Each item's whole class is taken out of the members' scores and of the training photos."""
+    some = ragged.sample_evenly(labels, STRANGERS_PER_FOLD)
+    observed = observed.take(some)
+    classes, neighbours = labels[some].repeat(np.diff(observed.offsets)), {}
+    scores = {name: without_class(top, classes) for name, top in observed.scores.items()}
+    top = blend(replace(observed, scores=scores), how, index.taxonomy).pooled(observed.offsets)
+    if APPEARANCE in index.banks:
+        bank, vectors = index.banks[APPEARANCE], observed.vectors[APPEARANCE][observed.photo]
+        parts = (
+            bank.look_up_without(vectors[r], classes[r]) for r in ragged.slices(len(classes), 256)
+        )
+        neighbours[APPEARANCE] = TopK.concatenate(list(parts))
+    return top, Lookup(observed.offsets, TopK.empty(len(classes)), neighbours)
+
+
 class _Builder:
     def __init__(self, run: Run, state: Level1, items: Items, pseudo: PseudoCases | None) -> None:
         self.run, self.state, self.items, self.pseudo = run, state, items, pseudo
@@ -152,13 +182,19 @@ class _Builder:
         )
         taxonomy = self.items.catalog.taxonomy
         blend_of = BlendFit(views, self.labels[sample], taxonomy, may_multiply).on
-        blocks, cases, lookups, answers = list(folds.blocks()), [], [], []
+        blocks, cases, lookups, answers, strangers = list(folds.blocks()), [], [], [], []
         with progress(f"Evidence, {self.state.modalities[0]}", len(blocks)) as advance:
             for number, (view, _, held) in enumerate(blocks):
                 if len(chosen := np.flatnonzero(held[sample])):
                     observed = replace(views[view].take(chosen), vectors=self._vectors(number))
                     how = blend_of(~held[sample])
-                    lookups.append(self._add_rows(observed, how, self.index(number, ~held)))
+                    lookups.append(
+                        self._add_rows(observed, how, index := self.index(number, ~held))
+                    )
+                    if view == 0:
+                        strangers.append(
+                            _as_strangers(observed, self.labels[sample[chosen]], how, index)
+                        )
                     blended = blend(observed, how, taxonomy).pooled(observed.offsets)
                     answers.append(member_answers(observed) | {"blend": blended})
                     cases.append(np.stack([sample[chosen], np.full(len(chosen), view)]))
@@ -179,6 +215,10 @@ class _Builder:
             "truth": truth_of(self.items, item, view_of),
             "lookup": Lookup.concatenate(lookups),
             "answers": {n: TopK.concatenate([part[n] for part in answers]) for n in answers[0]},
+            "strangers": with_familiarity(
+                TopK.concatenate([top for top, _ in strangers]),
+                Lookup.concatenate([near for _, near in strangers]),
+            ),
             "candidates": candidates,
             "priors": {n: np.concatenate([part[n].values for part in priors]) for n in priors[0]},
         }

@@ -4,40 +4,42 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pipelines.fitting.text_costs import add_text_heads
+from cnn.quantise import seconds_per_gigaflop
+from pipelines.fitting import costs
+from pipelines.fitting.backbones import (
+    CDISCOUNT_BACKBONES,
+    FURTHER,
+    LAST_STAGE_FROZEN,
+    MAIN,
+    QUICK,
+    RESNET18,
+    Step,
+)
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
 from pipelines.members.training_set import FittedText
 from taxostack_core.config import Backbone, Config, Network
 from taxostack_core.data.catalog import Catalog
+from taxostack_core.errors import UserError
 from taxostack_core.runtime.clock import Deadline, duration
-from taxostack_core.runtime.pace import core_pace
+from taxostack_core.runtime.pace import core_pace, matrix_pace
 
-MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
-DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
-RESNET18 = "resnet18.a1_in1k"
-FIRST_TRUNK_SHARE = 0.3  # By judgement: the second trunk is the better one.
-# Each with a guess at its cost beside the one before, and the least size at which it adds anything.
-FURTHER_TRUNKS = ((CONVNEXT, 4.5, 0.4), (DINO_SMALL, 1.4, 0.7))
-CDISCOUNT_BACKBONES = (
-    "resnet50.a1_in1k", "resnet101.a1_in1k", "resnet152.a1_in1k",
-    "inception_resnet_v2.tf_in1k", "densenet161.tv_in1k",
-)  # fmt: skip
-SIZES = (224, 192, 160, 128, 112, 96, 64, 48, 32)
-THUMBNAIL_SIDE = 64  # This and the next were set on Fashion-MNIST.
-MANY_PHOTOS = 15_000
-# Time grows a little more slowly than the number of pixels.
-SIZE_EXPONENT = 1.8
-SLACK = 1.08  # A margin on measured speeds.
-# To export, quantise and time ConvNeXt-T or DINOv2-S (see runtime/pace.py).
-PREPARING_SECONDS = 9
+SIZES = (224, 208, 192, 176, 160, 144, 128, 112, 96, 64, 48, 32)
+# On thumbnails, a smaller ConvNeXt is no better than the MobileNet that takes as long.
+LEAST_MAIN_SIZE = 96
+SLACK = 1.1  # A margin on measured speeds.
+# First guesses (see runtime/pace.py): to export and quantise ConvNeXt-T, and to train ResNet-18 on
+# a 224-pixel photo.
+PREPARING_SECONDS, TRAINING_SECONDS = 9, 0.085
+# ConvNeXt-T takes about as long over a 224-pixel photo as int8 products of this size.
+PHOTO_GIGAFLOPS = 15
 # A download that takes more than this share of the limit has shrunk the plan.
 SLOW_DOWNLOAD = 0.02
-STACK_SHARE = 0.15  # By judgement.
-LEAST_STACK_SECONDS = 8  # For the blend, the calibration and the report.
-STACK_SECONDS_PER_ITEM = 0.012  # All nine learners in both views, on two cores.
-# Fine-tuning costs about three forward passes a photo, and is not worth starting for less.
-FEWEST_EPOCHS = 4
+STACK_SHARE, KERNEL_SHARE, SMALL_NETWORK_SHARE = 0.15, 0.2, 0.6  # By judgement.
+# From this many photos one network, without a sample of them, does for all folds.
+MANY_PHOTOS = 10_000
+MOST_KERNEL_CLASSES = 1_000  # Three of its landmarks each.
+FEWEST_EPOCHS = 3  # For a network that starts from a fitted head.
 
 
 def default_time_limit(photos: int, texts: int = 0) -> float:
@@ -46,150 +48,169 @@ def default_time_limit(photos: int, texts: int = 0) -> float:
     return 60.0 * min(1 + math.ceil(photos / 300), 52 + math.ceil(photos / 2000))
 
 
+def _work(size: int) -> float:
+    """Beside that at 224 pixels. Reading the weights takes as long at any size."""
+    return 0.1 + 0.9 * (size / 224) ** 2
+
+
 @dataclass
 class Planner:
     """Fills the time that is left with trunks, and then with networks."""
 
     config: Config
-    items: int
+    catalog: Catalog
     photos: int
     side: int
     on_gpu: bool
     deadline: Deadline
     runner: Callable[[Backbone], TrunkRunner]
-    catalog: Catalog | None = None
+    # Seconds of a Step of cost 1 on a 224-pixel photo, once one has been measured.
+    _unit_seconds: float | None = None
 
     def plan(self) -> Plan:
-        config = self.config
-        plan = self.stack()
-        if self.catalog and self.catalog.details.has_text.any():
-            add_text_heads(plan, self.catalog, config.folds.count, self._left(plan))
+        config, plan = self.config, self.stack()
+        if self.catalog.details.has_text.any():
+            costs.add_text_heads(plan, self.catalog, config.folds.count, self._left(plan))
         if not self.photos:
             return plan
+        seconds, classes = costs.kernel_seconds(self.photos), len(self.catalog.taxonomy)
+        if classes <= MOST_KERNEL_CLASSES and seconds < KERNEL_SHARE * self._left(plan):
+            plan.dear_heads, plan.head_seconds = True, seconds
         if config.trunks is not None or config.networks is not None or config.preset == "cdiscount":
             self._as_told(plan)
-        elif not config.scores or config.backbones or config.preset != "auto":
-            self._add_trunks(plan)
-            self._add_networks(plan)
+        elif config.backbones:
+            self._add_named(plan)
+        elif config.preset == "finetune":
+            self._add_trunk(plan, MAIN._replace(least=0) if self.on_gpu else QUICK, 0.25)
+            plan.networks = [_tuned(plan.trunks[0])]
+        elif not config.scores or config.preset == "fast":
+            self._choose(plan)
         return plan
 
     def stack(self) -> Plan:
-        limit, items = self.config.time_limit, min(self.items, self.config.stack.max_items)
+        limit, items = self.config.time_limit, min(len(self.catalog), self.config.stack.max_items)
         if limit is None:
             return Plan(stack_items=items)
         items = min(items, max(int(40 * limit), 2_000))
-        seconds = min(STACK_SHARE * limit, 8 + STACK_SECONDS_PER_ITEM * items)
-        return Plan(
-            stack_items=items, stack_seconds=max(seconds, LEAST_STACK_SECONDS * core_pace())
-        )
+        seconds = min(STACK_SHARE * limit, costs.stack_seconds(items))
+        return Plan(stack_items=items, stack_seconds=max(seconds, costs.least_stack_seconds(items)))
 
     def _as_told(self, plan: Plan) -> None:
         config = self.config
         plan.networks = list(dict.fromkeys(config.networks or ()))
         if config.preset == "cdiscount" and config.networks is None:
+            names = dict.fromkeys(config.backbones) or CDISCOUNT_BACKBONES
+            specs = (self._spec(Step(name), config.image_size) for name in names)
             plan.networks = [
-                Network(
-                    name=name,
-                    size=config.image_size,
-                    pretrained=config.pretrained,
-                    from_head=False,
-                    mode="once" if number else "kfold",
-                )
-                for number, name in enumerate(
-                    dict.fromkeys(config.backbones) or CDISCOUNT_BACKBONES
-                )
+                _tuned(spec, from_head=False, mode="once" if number else "kfold")
+                for number, spec in enumerate(specs)
             ]
         started_from = [network.backbone for network in plan.networks if network.from_head]
         plan.trunks = list(dict.fromkeys([*(config.trunks or ()), *started_from]))
-        plan.trunk_seconds = [0] * len(plan.trunks)
+        plan.trunk_seconds, plan.weak_trunks = [0] * len(plan.trunks), int(len(plan.trunks) > 2)
+
+    def _add_named(self, plan: Plan) -> None:
+        names, preset = list(dict.fromkeys(self.config.backbones)), self.config.preset
+        # Networks need most of the time when they are the point of the plan.
+        share = 0.25 if preset == "finetune" else 1
+        for number, name in enumerate(names):
+            self._add_trunk(plan, Step(name, cost=0), share / (len(names) - number))
+        plan.weak_trunks = int(len(names) > 2)
+        if preset == "finetune":
+            plan.networks = list(map(_tuned, plan.trunks))
+        elif preset == "auto":
+            self._add_tuning(plan, plan.trunks[0])
+
+    def _choose(self, plan: Plan) -> None:
+        if self.config.preset == "auto":
+            self._add_small_network(plan)
+        if not self._add_trunk(plan, MAIN):
+            self._add_trunk(plan, QUICK)
+            return
+        main = plan.trunks[0]
+        if main.size == self._full_size and self._add_trunk(plan, QUICK._replace(least=1), 0.3):
+            plan.trunks.reverse()
+            plan.trunk_seconds.reverse()
+            plan.weak_trunks = 1
+        for step in FURTHER if self.deadline.is_set else ():
+            try:
+                plan.spare_trunks += self._add_trunk(plan, step)
+            except UserError:
+                plan.notes.append(f"{step.name} could not be downloaded, and was skipped.")
+        if self.config.preset == "auto":
+            self._add_tuning(plan, main)
 
     def _left(self, plan: Plan) -> float:
-        return self.deadline.left - plan.stack_seconds - plan.text_seconds - sum(plan.trunk_seconds)
+        others = plan.stack_seconds + plan.text_seconds + plan.head_seconds + plan.network_seconds
+        return self.deadline.left - others - sum(plan.trunk_seconds)
 
     @property
-    def _tunes_once(self) -> bool:
-        """On many thumbnails, a small network learns more in the time than frozen trunks know."""
-        is_auto = self.config.preset == "auto" and not self.config.backbones and not self.on_gpu
-        return is_auto and self.side <= THUMBNAIL_SIDE and self.photos >= MANY_PHOTOS
+    def _full_size(self) -> int:
+        return min(self.config.image_size, max(2 * self.side, 112))
 
-    def _add_trunks(self, plan: Plan) -> None:
-        config = self.config
-        # Networks need most of the time when they are the point of the plan.
-        share = 0.25 if config.preset == "finetune" else 1
-        if config.backbones:
-            for number, name in enumerate(dict.fromkeys(config.backbones)):
-                self._add_trunk(plan, name, share / (len(config.backbones) - number))
-            return
-        per_photo = self._add_trunk(plan, MOBILENET, FIRST_TRUNK_SHARE * share)
-        if self._tunes_once or (config.preset == "finetune" and not self.on_gpu):
-            return
-        is_open_ended = self.deadline.is_set and config.preset != "finetune"
-        for name, cost, smallest in FURTHER_TRUNKS[: None if is_open_ended else 1]:
-            if per_photo is not None:
-                per_photo = self._add_trunk(plan, name, share, per_photo * cost, smallest)
-        if len(plan.trunks) == 1:  # Nothing else fits, so the first may have all the time.
-            plan.trunks, plan.trunk_seconds = [], []
-            self._add_trunk(plan, MOBILENET, share)
+    def _spec(self, step: Step, size: int) -> Backbone:
+        return Backbone(
+            name=step.name, size=size, pretrained=self.config.pretrained, crop=step.crop
+        )
 
-    def _add_trunk(
-        self, plan: Plan, name: str, share: float, per_photo: float = 0, smallest: float = 0
-    ) -> float | None:
-        """Adds it at the largest size that fits its share of the time left.
-
-        `per_photo` is a guess at its seconds at full size; the measured value is returned. With
-        `smallest`, a share of the full size, it may be left out.
-        """
-        config = self.config
-        full = min(config.image_size, 64 if self._tunes_once else max(2 * self.side, 112))
-        sizes = [full, *(size for size in SIZES if smallest * full <= size < full)]
-        # Preparing another size would cost more than a small overrun takes from the trees.
-        preparing = PREPARING_SECONDS * core_pace()
-        overrun = min(preparing, plan.stack_seconds / 2) if smallest else 0
+    def _add_trunk(self, plan: Plan, step: Step, share: float = 1) -> bool:
+        """At the largest size that fits its share of the time. With a `least`, that may be none."""
+        full = self._full_size
+        least = max(step.least * full, LEAST_MAIN_SIZE) if step.least else 0
+        sizes = [full, *(size for size in SIZES if least <= size < full)]
+        preparing = PREPARING_SECONDS * core_pace() * step.cost
+        unit = self._unit_seconds or (
+            0 if self.on_gpu else PHOTO_GIGAFLOPS * seconds_per_gigaflop()
+        )
+        at_224 = step.cost * unit
         for size in sizes:
-            scale = (size / full) ** SIZE_EXPONENT
-            is_last_resort = not smallest and size == sizes[-1]
-            guess = self._trunk_seconds(per_photo * scale) + (preparing if smallest else 0)
-            if guess > self._left(plan) * share + overrun and not is_last_resort:
+            is_last_resort = not step.least and size == sizes[-1]
+            if (
+                self._seconds(at_224, size) + preparing > self._left(plan) * share
+                and not is_last_resort
+            ):
                 continue
-            runner = self.runner(Backbone(name=name, size=size, pretrained=config.pretrained))
-            seconds = 0.0
+            runner, seconds = self.runner(self._spec(step, size)), 0.0
             if self.deadline.is_set:
-                per_photo = runner.seconds_per_photo() / scale
-                seconds = self._trunk_seconds(per_photo * scale)
+                at_224 = runner.seconds_per_photo() / _work(size)
+                seconds = self._seconds(at_224, size)
+            # Preparing another size would cost more than a small overrun takes from the trees.
+            overrun = min(preparing, plan.stack_seconds / 3)
             if seconds <= self._left(plan) * share + overrun or is_last_resort:
                 plan.stack_seconds -= min(max(seconds - self._left(plan), 0), overrun)
                 plan.trunks.append(runner.spec)
                 plan.trunk_seconds.append(seconds)
-                return per_photo
-        return None
+                self._unit_seconds = at_224 if step == MAIN else self._unit_seconds
+                return True
+        return False
 
-    def _trunk_seconds(self, per_photo: float) -> float:
-        storing_and_heads = 2 + self.photos * 2.5e-4
-        return SLACK * per_photo * self.photos + storing_and_heads
+    def _seconds(self, at_224: float, size: int) -> float:
+        return SLACK * at_224 * _work(size) * self.photos + costs.storing_seconds(self.photos)
 
-    def _add_networks(self, plan: Plan) -> None:
-        config = self.config
+    def _add_small_network(self, plan: Plan) -> None:
+        """The smaller many photos are, the more a small network learns beside frozen trunks."""
+        if self.on_gpu or self.photos < MANY_PHOTOS or not self.deadline.is_set:
+            return
+        size = max(self.side, min(2 * self.side, 64))
+        seconds = SMALL_NETWORK_SHARE * min((224 - self.side) / 128, 1) * self._left(plan)
+        if seconds > self.photos * TRAINING_SECONDS * (size / 224) ** 2 * matrix_pace():
+            spec = self._spec(Step(RESNET18), size)
+            plan.networks = [_tuned(spec, mode="holdout", from_head=False)]
+            plan.network_seconds = seconds
 
-        def tuned(trunk: Backbone, **more: object) -> Network:
-            return Network.checked(trunk.model_dump() | more)
+    def _add_tuning(self, plan: Plan, trunk: Backbone) -> None:
+        """A CPU can afford only the last blocks, on cached input."""
+        can_split = not self.on_gpu and ("vit" in trunk.name or "convnext" in trunk.name)
+        frozen, is_one = LAST_STAGE_FROZEN * can_split, self.photos >= MANY_PHOTOS
+        # Training costs about three forward passes a photo, at half the speed of int8.
+        epochs = FEWEST_EPOCHS * (1 if is_one else self.config.folds.count - 1)
+        passes = (1 + 3 * (1 - frozen) * epochs) * (1 if self.on_gpu else 2)
+        if passes * plan.trunk_seconds[plan.trunks.index(trunk)] + 30 < self._left(plan):
+            plan.networks += [_tuned(trunk, frozen=frozen, mode="holdout" if is_one else "kfold")]
 
-        if config.preset == "finetune":
-            plan.networks = [
-                tuned(t) for t in (plan.trunks if config.backbones else plan.trunks[-1:])
-            ]
-        elif self._tunes_once:
-            spec = Backbone(name=RESNET18, size=2 * self.side, pretrained=config.pretrained)
-            plan.networks = [tuned(spec, mode="holdout", from_head=False)]
-        elif config.preset == "auto":
-            # A CPU can afford only the last blocks of a ViT, on cached input.
-            place = 0 if config.backbones else min(1, len(plan.trunks) - 1) if self.on_gpu else 2
-            if place < len(plan.trunks):
-                trunk = plan.trunks[place]
-                frozen = 0.75 if "vit" in trunk.name and not self.on_gpu else 0
-                passes = 1 + 3 * (1 - frozen) * FEWEST_EPOCHS * (config.folds.count - 1)
-                one_pass = self.runner(trunk).seconds_per_photo() * self.photos
-                if passes * one_pass + 30 < self._left(plan):
-                    plan.networks = [tuned(trunk, frozen=frozen)]
+
+def _tuned(trunk: Backbone, **more: object) -> Network:
+    return Network.checked(trunk.model_dump() | more)
 
 
 def describe(plan: Plan, limit: float | None, text: FittedText | None) -> str:

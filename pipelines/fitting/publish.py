@@ -7,14 +7,18 @@ from pipelines.fitting.held_out import held_out_cases, label_index
 from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import replace_model
 from pipelines.fitting.upper_levels import Stacked
+from pipelines.members.network import NetworkMember
 from pipelines.model.card import Decider, ModelCard
 from pipelines.model.evidence import with_familiarity
+from pipelines.model.held_out import read_held_out
 from pipelines.model.thumbnails import Thumbnails
 from pipelines.report.findings import Findings
 from pipelines.report.page import write_report
-from pipelines.report.summary import Estimate, Summary, estimate
+from pipelines.report.summary import Coverage, Estimate, Summary, estimate
+from stacking.calibration import SCORE_INPUTS, calibration_inputs
 from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
 from stacking.statistics import chance_agreement
+from stacking.strangers import fit_known_class
 from taxostack_core.data.items import Items
 from taxostack_core.data.modalities import BOTH, route
 from taxostack_core.numeric.topk import TopK
@@ -23,9 +27,10 @@ from taxostack_core.store.model_folder import Parts
 from taxostack_core.store.run_store import Run
 
 # This share of unfamiliar held-out items would be called unlike anything seen.
-NOVEL_SHARE = 0.01
+NOVEL_SHARE = 0.02
 # After two trunks, most of the stack's cost has been paid.
 MOST_EXITS = 2
+TARGETS = (0.8, 0.9, 0.95, 0.99)
 
 
 def expected_accuracy(answers: TopK, truth: Truth) -> list[Estimate]:
@@ -74,20 +79,39 @@ def publish(run: Run, state: Level1, items: Items, stacks: dict[str, Stacked]) -
 
 def _decider(run: Run, state: Level1, stacked: Stacked) -> Decider:
     cases, layers, truth = stacked.cases, stacked.layers, stacked.cases.truth
-    cheap = [member.name for member in state.cards if member.is_cheap]
-    exits = cheap[: min(MOST_EXITS, len(state.members) - 1)]
+    exits, is_unfamiliar = _exits(state), truth.view == 0
     answers = {
         n: with_familiarity(layers[n], cases.lookup) for n in (*exits, *LAYERS) if n in layers
     }
-    held_out = {"truth": truth, "item": cases.item} | nested_decisions(
-        answers, exits, truth, cases.fold
+    decisions = nested_decisions(answers, exits, truth, cases.fold)
+    inputs, closeness = (
+        with_familiarity(decisions["cascade"], cases.lookup).inputs,
+        cases.lookup.closeness(),
     )
+    blended = fit_policy({"blend": answers["blend"]}, [], truth).decide(
+        {"blend": cases.strangers}, False
+    )
+    strangers = calibration_inputs(blended, cases.strangers.inputs[:, SCORE_INPUTS:])
+    known_class = fit_known_class(inputs[is_unfamiliar], strangers)
+    least = float(np.quantile(closeness[is_unfamiliar], NOVEL_SHARE))
+    doubts = {"known_odds": inputs @ known_class, "is_novel": closeness < least}
     return Decider(
         stack=stacked.card,
         policy=fit_policy(answers, exits, truth),
-        held_out_part=run.parts.put_arrays(flatten(held_out)),
-        least_closeness=float(np.quantile(cases.lookup.closeness()[truth.view == 0], NOVEL_SHARE)),
+        held_out_part=run.parts.put_arrays(
+            flatten({"truth": truth, "item": cases.item} | decisions | doubts)
+        ),
+        least_closeness=least,
+        known_class=known_class,
     )
+
+
+def _exits(state: Level1) -> list[str]:
+    cheap = [member.name for member in state.cards if member.is_cheap]
+    if not any(isinstance(member, NetworkMember) for member in state.cards):
+        # After the last trunk there is nothing left to save.
+        cheap = [name for name in cheap if name not in list(state.trunks)[-1:]]
+    return cheap[: min(MOST_EXITS, len(state.members) - 1)]
 
 
 def held_out_answers(parts: Parts, decider: Decider) -> TopK:
@@ -103,7 +127,11 @@ def _summary(
         name: expected_accuracy(held_out_answers(run.parts, decider), stacks[name].cases.truth)
         for name, decider in deciders.items()
     }
-    notes = []
+    held_out = read_held_out(
+        run.parts.arrays(deciders[main].held_out_part), "cascade", items.catalog.taxonomy
+    )
+    coverage = [Coverage(target=target, shares=held_out.shares(target)) for target in TARGETS]
+    notes = [held_out.out_of_reach(row.target) for row in coverage if not row.shares[0][0]][:1]
     if others:
         rest = "; ".join(f"{name} alone, {expected[name][0]}" for name in others if name != BOTH)
         rest += f"; {BOTH}, {expected[BOTH][0]}" if BOTH in others else ""
@@ -124,6 +152,7 @@ def _summary(
             for name, top in layers.items()
         },
         expected=expected[main],
+        coverage=coverage,
         notes=notes,
     )
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 from features.observed import Observed
 from pipelines.fitting.held_out import PseudoCases, held_out_cases
-from pipelines.fitting.members import fit_members
 from pipelines.fitting.publish import expected_accuracy, held_out_answers, report_held_out
+from pipelines.fitting.rehearsal import rehearsed_gain, with_members_retrained
 from pipelines.fitting.state import Level1
 from pipelines.fitting.upper_levels import Stacked, fit_level2, fit_level3
 from pipelines.members.inputs import MemberInputs
@@ -41,6 +41,7 @@ from taxostack_core.store.run_store import Run, claim_run
 
 # On Grocery, further rounds gained nothing on held-out items.
 CONFIDENCE, ROUNDS = 0.8, 2
+UNCHANGED = "The model stays as it was."
 
 
 def pseudo_label(
@@ -68,6 +69,13 @@ def pseudo_label(
             what = "item" if model.card.details.names else "photo"
             say(f"Every {what} in {catalog.source} was trained on, so the model is unchanged.")
             return model.card
+        gain = rehearsed_gain(run, state, model.card, level, confidence)
+        if gain is not None:
+            say(f"Held-out items, treated as unlabelled, gain {100 * gain:+.1f} points.")
+            if gain <= 0:
+                say(UNCHANGED)
+                return model.card
+        learning = [card.name for card in state.cards if card.learns_pseudo_labels]
         photos = scanned.catalog, scanned.photo, pd.unique(scanned.hashes), scanned.pixels
         outside = {name: top[scanned.readable] for name, top in outside.items()}
         # Trunks are frozen, so every round can use the same outputs.
@@ -82,8 +90,14 @@ def pseudo_label(
                 more = PseudoLabels(
                     scanned.pixels, outputs, taken.photo, replace(taken.catalog, labels=labels)
                 )
-                retrained = with_torch_isolated(_with_members_retrained, run, state, more)
-            _publish_beside(run, model.card, state, retrained, pseudo)
+                retrained = with_torch_isolated(with_members_retrained, run, state, more, learning)
+            card = model.card.model_copy(deep=True)
+            is_worse = _place_beside(run, card, state, retrained, pseudo)
+            if is_worse and gain is None:
+                say(f"The retrained stack is worse on held-out items. {UNCHANGED}")
+                break
+            run.model.publish(card, run.parts)
+            report_held_out(run, card, state, Items.load(run, state.items))
             model = Predictor(run.path, state.config.device)
         return model.card
 
@@ -133,19 +147,11 @@ def _confident(
     return np.flatnonzero(labels != NO_LABEL), labels[labels != NO_LABEL], pseudo
 
 
-def _with_members_retrained(run: Run, state: Level1, labels: PseudoLabels) -> Level1:
-    """Networks get as long as the fit had."""
-    data = replace(state.training_set(run), pseudo_labels=labels)
-    names = [card.name for card in state.cards if card.learns_pseudo_labels]
-    fitted, _ = fit_members(data, Deadline.after(state.config.time_limit), names)
-    new = {member.card.name: member for member in fitted}
-    return state.model_copy(update={"members": [new.get(m.card.name, m) for m in state.members]})
-
-
-def _publish_beside(
+def _place_beside(
     run: Run, card: ModelCard, state: Level1, retrained: Level1, pseudo: dict[str, PseudoCases]
-) -> None:
-    """Only the modalities that have pseudo-labels get a retrained stack."""
+) -> bool:
+    """Gives the modalities with pseudo-labels a retrained stack. True if held-out items lose."""
+    is_worse = False
     items, new = Items.load(run, state.items), [m for m in retrained.cards if m not in state.cards]
     names = {member.name: f"{member.name}, {SELF_TRAINED}" for member in new}
     card.members = state.cards + [m.model_copy(update={"name": names[m.name]}) for m in new]
@@ -164,6 +170,7 @@ def _publish_beside(
             # a loss, but a gain may be a leak.
             before, truth = held_out_answers(run.model, card), stacked.cases.truth
             after = overruled(before, stacked.layers[layer].best)
+            is_worse = (after.best == truth.labels).sum() < (before.best == truth.labels).sum()
             estimates = zip(
                 *(expected_accuracy(top, truth) for top in (before, after)), strict=True
             )
@@ -174,8 +181,7 @@ def _publish_beside(
         f"Retrained at level {level} with {count:,} pseudo-labels. They may "
         "change answers that are in doubt, and raise no confidence or figure."
     )
-    run.model.publish(card, run.parts)
-    report_held_out(run, card, state, items)
+    return is_worse
 
 
 def _restacked(run: Run, state: Level1, items: Items, pseudo: PseudoCases, layer: str) -> Stacked:

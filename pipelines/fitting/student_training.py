@@ -6,8 +6,8 @@ from cnn.devices import pick_device
 from cnn.finetune import TrainingJob, train_classifier
 from cnn.loop import Samples
 from cnn.quantise import int8_if_faithful
+from pipelines.fitting.backbones import CONVNEXT
 from pipelines.fitting.held_out import truth_of
-from pipelines.fitting.planner import CONVNEXT
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.network import NetworkMember
 from pipelines.members.network_training import (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnn.backbone import Body
 from cnn.devices import TorchDevice, seed_weights
 from cnn.export import store
 from cnn.inference import TorchEncoder, batch_size
@@ -47,17 +48,23 @@ class TrunkRunner:
     @property
     def unit(self) -> Unit:
         return self.run.unit(
-            "trunk", self.spec, self.pixels.key, self.seed, self.tries_int8, version=1
+            "trunk", self.spec, self.pixels.key, self.seed, self.tries_int8, version=2
         )
 
     @cached_property
-    def network(self) -> Trunk:
+    def body(self) -> Body:
         seed_weights(self.seed)
-        return Trunk(self.spec).eval()
+        return Body(self.spec).eval()
+
+    @property
+    def network(self) -> Trunk | Body:
+        """Early layers add 2 to 4 points to a MobileNet, and only distract from a ConvNeXt."""
+        return Trunk(self.body).eval() if self.body.has_batch_norm else self.body
 
     @cached_property
     def graph(self) -> Graph:
-        graph, parts = Graph(shape="trunk", backbone=self.spec), self.run.parts
+        is_deep, parts = isinstance(self.network, Trunk), self.run.parts
+        graph = Graph(shape="trunk" if is_deep else "features", backbone=self.spec)
         graph = store(self.network, graph, self.pixels.size, parts)
         return int8_if_faithful(graph, self.pixels, parts) if self.tries_int8 else graph
 
@@ -79,7 +86,7 @@ class TrunkRunner:
     def features(self, deadline: Deadline) -> FittedTrunk:
         """The unit has each photo's `features` and appearance, and `final` for the `final_rows`."""
         folder = self.unit.ensure(lambda aside: self._extract(aside, deadline))
-        for heavy in ("network", "encoder"):
+        for heavy in ("body", "encoder"):
             vars(self).pop(heavy, None)
         return FittedTrunk(card=read_json(folder / "card.json"), unit=folder.name)
 
@@ -88,7 +95,7 @@ class TrunkRunner:
         order = np.random.default_rng(self.seed).permutation(len(self.pixels))
         chunks = [order[rows] for rows in ragged.chunks(len(order), CHUNK)]
         files = [folder / f"chunk{number}.npy" for number in range(len(chunks))]
-        final_width = self.network.body.width
+        final_width = self.body.width
         with progress(f"Trunk {self.spec.title}", len(order)) as advance:
 
             def compute(numbers: range, projection: Affine | None) -> None:
@@ -144,14 +151,21 @@ class TrunkRunner:
 
 
 def _projection(sample: np.ndarray, final_width: int, photos: int) -> Affine:
-    """Appearance is a random map: one fitted to the training photos would hide what is new."""
-    main = fit_projection(sample, 512 if photos < 10_000 else 1024)
+    """The features, with a total variance of 1, and then the appearance.
+
+    That is a random map, since one fitted to the training photos would hide what is new. Its
+    constant last value makes a photo far from all of them unlike each, whatever its direction.
+    """
     mean, spread = standardiser(sample[:, :final_width])
-    appearance = np.zeros((sample.shape[1], APPEARANCE_WIDTH), np.float32)
-    appearance[:final_width] = np.random.default_rng(0).standard_normal(
-        (final_width, APPEARANCE_WIDTH)
-    )
-    appearance[:final_width] /= spread[:, None] * np.sqrt(final_width * APPEARANCE_WIDTH)
+    scale = np.eye(sample.shape[1], final_width, dtype=np.float32) / (spread * final_width**0.5)
+    standard = Affine(scale, -mean @ scale[:final_width])
+    mixing = np.random.default_rng(0).standard_normal((final_width, APPEARANCE_WIDTH), np.float32)
+    mixing[:, -1] = 0
+    constant = np.eye(APPEARANCE_WIDTH, dtype=np.float32)[-1]
+    appearance = standard.then(Affine(mixing / APPEARANCE_WIDTH**0.5, constant))
+    main = standard
+    if sample.shape[1] > final_width:
+        main = fit_projection(sample, 512 if photos < 10_000 else 1024)
     return Affine(
-        np.hstack([main.weight, appearance]), np.append(main.bias, -mean @ appearance[:final_width])
+        np.hstack([main.weight, appearance.weight]), np.append(main.bias, appearance.bias)
     )

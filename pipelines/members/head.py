@@ -42,10 +42,14 @@ class HeadMember(Member, frozen=True):
     @classmethod
     def jobs(cls, data: TrainingSet) -> Iterator[MemberJob]:
         choices = {name: [name] for name in data.trunks}
-        if len(data.trunks) > 1:
+        if len(data.strong_trunks) > 1:
             choices[JOINED] = data.strong_trunks
         for place, head in enumerate(HEADS):
             for title, trunks in choices.items():
+                if HEADS[head].is_dear and not (
+                    data.plan.dear_heads and trunks == data.strong_trunks
+                ):
+                    continue
                 name = f"{head} on {title}" if place else title
                 inputs = head, vars(HEADS[head]), trunks, [data.trunks[t].unit for t in trunks]
                 yield MemberJob(name, partial(_fit, data, name, head, trunks), inputs)
@@ -59,7 +63,7 @@ class HeadMember(Member, frozen=True):
 
     @property
     def is_cheap(self) -> bool:
-        return len(self.trunks) == 1
+        return len(self.trunks) == 1 and not HEADS[self.head].is_dear
 
     @property
     def can_extend(self) -> bool:

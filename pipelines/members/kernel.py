@@ -16,7 +16,14 @@ from pipelines.members.out_of_fold import Logits, held_out_items
 from pipelines.members.protocol import Member, MemberFit, MemberJob
 from pipelines.members.text import TextFeatures
 from pipelines.members.training_set import TrainingSet
-from stacking.kernel_ridge import LANDMARKS, KernelRidge, Landmarks, Rows, ridge_weights
+from stacking.kernel_ridge import (
+    LANDMARKS,
+    MOST_EXAMPLES,
+    KernelRidge,
+    Landmarks,
+    Rows,
+    ridge_weights,
+)
 from taxostack_core.data.modalities import BOTH, Has
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.ngrams import Sparse, sparse_arrays, sparse_of
@@ -28,9 +35,9 @@ from taxostack_core.store.files import Arrays
 # Each part's share of the kernel, and the names' share of a score. Set on held-out listings.
 NGRAMS, SENTENCE, PHOTOS, NUMBERS = 0.5, 0.25, 0.25, 0.025
 NAME_PRIOR = 0.3
+RIDGE = 0.2  # Set on held-out listings and Myntra items.
 # A number is coded by how near it lies to these quantiles of its column.
 QUANTILES = np.linspace(0.02, 0.98, 9)
-MOST_EXAMPLES = 40_000  # 480 MB of features.
 
 
 class KernelMember(Member, frozen=True):
@@ -146,7 +153,7 @@ def _fit(data: TrainingSet, name: str, trunks: list[str], _: Deadline) -> Member
     truth = _sparse(TopK.certain(examples.labels[items]), class_count)
     targets = truth - np.float32(NAME_PRIOR) * _sparse(names, class_count)
     left_out = [held[items] for _view, held in examples.blocks()]
-    fits = ridge_weights(features, targets, [*left_out, np.zeros(len(items), bool)])
+    fits = ridge_weights(features, targets, [*left_out, np.zeros(len(items), bool)], RIDGE)
 
     def logits_of(weights: np.ndarray) -> Logits:
         def logits(held: np.ndarray) -> np.ndarray:

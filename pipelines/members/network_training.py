@@ -27,6 +27,7 @@ from taxostack_core.store.files import read_arrays, read_json
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.run_store import Unit
 
+HOLDOUT_ITEMS = 5_000  # Enough to blend and calibrate; the network needs the rest more.
 VALIDATION_SHARE = 0.1  # The usual tenth.
 MOST_VALIDATION_PHOTOS = 2_000  # Enough to see a plateau, by judgement.
 # A sharply whitened head would turn the first small change of features into a large loss.
@@ -101,7 +102,9 @@ def _held_out_rows(data: TrainingSet, spec: Network) -> list[np.ndarray]:
         return [held for view, held in data.blocks() if view == 0]
     folds = data.items.folds
     among = data.items.catalog.has_photos
-    limit = min(data.plan.stack_items, among.sum() // 5) if spec.mode == "holdout" else 0
+    limit = (
+        min(data.plan.stack_items, among.sum() // 5, HOLDOUT_ITEMS) if spec.mode == "holdout" else 0
+    )
     return [np.isin(data.rows.groups, folds.groups[folds.sample(limit, data.config.seed, among)])]
 
 

@@ -13,7 +13,15 @@ class Plan(BaseModel):
 
     trunks: list[Backbone] = []
     trunk_seconds: list[float] = []
+    # The first ones, which only open the cascade.
+    weak_trunks: int = 0
+    # The last ones, which may be given up. If there are any, so may the networks.
+    spare_trunks: int = 0
     networks: list[Network] = []
+    # Kept for them while trunks are planned.
+    network_seconds: float = 0
+    dear_heads: bool = False
+    head_seconds: float = 0
     ngram_head: bool = True
     # The first reads text, and the second photos too.
     kernel_heads: int = 2
@@ -22,6 +30,7 @@ class Plan(BaseModel):
     stack_seconds: float = 0
     # The time limit, less what a slow download took of it.
     seconds: float | None = None
+    notes: list[str] = []
 
     def stack_items_of(self, place: int) -> int:
         """For the model's first modality, and for each later one."""

@@ -120,8 +120,8 @@ class TrainingSet:
 
     @property
     def strong_trunks(self) -> list[str]:
-        """The first trunk is chosen for speed, and only dilutes two better ones."""
-        return list(self.trunks)[1:] if len(self.trunks) > 2 else list(self.trunks)
+        """A first trunk that was chosen for speed would only dilute the others."""
+        return list(self.trunks)[self.plan.weak_trunks :] or list(self.trunks)
 
     def features(self, trunks: list[str]) -> ByRow:
         """A row for each row of `pixels`."""

@@ -72,6 +72,8 @@ class Decider(BaseModel):
     held_out_part: str
     # Items less close than this to every training photo are unlike anything seen.
     least_closeness: float
+    # From calibration inputs to the log odds that an item's class is one of the model's.
+    known_class: list[float] | None
     self_trained: SelfTrained | None = None
 
 

@@ -13,6 +13,7 @@ from pipelines.model.evidence import member_answers, members_in_use, with_famili
 from pipelines.model.observing import observe
 from pipelines.model.stack import StackRunner
 from stacking.policy import IN_DOUBT, LAYERS, Answer, overruled
+from stacking.strangers import SURELY_KNOWN
 from taxostack_core.data.modalities import MODALITIES, Has
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.store.model_folder import Parts
@@ -35,6 +36,10 @@ class DeciderRunner:
 
     def is_novel(self, lookup: Lookup) -> np.ndarray:
         return lookup.closeness() < self.card.least_closeness
+
+    def known_odds(self, top: TopK, lookup: Lookup) -> np.ndarray | float:
+        slopes = self.card.known_class
+        return with_familiarity(top, lookup).inputs @ slopes if slopes else SURELY_KNOWN
 
     def decide(self, inputs: MemberInputs, lookup: Lookup, cascade: bool) -> TopK:
         def stacked(stack: StackRunner, layer: str, items: np.ndarray) -> TopK:

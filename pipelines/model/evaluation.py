@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.model.loaded import LoadedModel, Outside, Request
+from pipelines.model.rows import Decided
 from pipelines.report.findings import Findings
 from pipelines.report.page import require_harmless_report, write_report
 from pipelines.report.summary import Summary, estimate
@@ -16,7 +17,6 @@ from taxostack_core.data.batches import tracked
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
-from taxostack_core.numeric.topk import TopK
 from taxostack_core.runtime.progress import say
 
 
@@ -38,23 +38,22 @@ def evaluate(
             f"Classes that the model lacks count as errors ({len(strangers):,}): "
             f"{', '.join(strangers[:3])}"
         )
-    tops, frames, skipped = [], [], []
+    parts, skipped = [], []
     right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(catalog), bool))
     hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
-    start, answered = 0, Counter[str]()
+    start = 0
     for batch in tracked("Evaluating", catalog, model.batches(catalog)):
-        decided = model.decide(batch, request, outside)
-        tops.append(decided.top)
-        frames.append(model.rows(batch, decided, request))
+        parts.append(model.decide(batch, request, outside))
         if len(batch.catalog) and not request.student:
             for items, answers in model.every_layer(batch, outside):
                 for name, top in answers.items():
                     right[name][start + items] = top.best == batch.given.labels[items]
-        answered.update({name: len(items) for name, items in decided.routed.items()})
         skipped += batch.skipped
         hashes[batch.rows], kept[batch.rows] = batch.hashes[batch.photo], True
         start += len(batch)
-    top, rows = TopK.concatenate(tops), pd.concat(frames, ignore_index=True)
+    decided = Decided.concatenate(parts)
+    top, rows = decided.top, model.rows(catalog.ids, decided, request)
+    answered = Counter(filter(None, decided.answered_by))
     correct = top.best == catalog.labels
     levels = map(catalog.taxonomy.cut_at, range(1, max(map(len, catalog.taxonomy.paths)) + 1))
     right_by_level = [codes[top.best] == codes[catalog.labels] for codes in levels]

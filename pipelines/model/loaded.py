@@ -1,8 +1,8 @@
 """A model in memory, which decides batches of items."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,12 @@ from pipelines.members.inputs import MemberInputs
 from pipelines.members.runtime import Runtime
 from pipelines.model.card import STUDENT, ModelCard
 from pipelines.model.deciding import DeciderRunner, alone
+from pipelines.model.held_out import read_held_out
 from pipelines.model.observing import observe
 from pipelines.model.rows import Decided, prediction_rows
 from pipelines.model.stack import StackRunner
 from pipelines.model.thumbnails import thumbnail
-from stacking.policy import Truth
-from stacking.precision import NEVER, Acceptance, supported_acceptance
+from stacking.precision import NOTHING, Allowance, HeldOutAnswers
 from taxostack_core.config import ColumnChanges, Device
 from taxostack_core.data.batches import Answered, Batch, read_batch, read_batches
 from taxostack_core.data.catalog import NO_LABEL, Catalog
@@ -27,7 +27,6 @@ from taxostack_core.numeric.topk import TOP, TopK
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.readers.details import with_details
 from taxostack_core.runtime.progress import say
-from taxostack_core.store.files import nest
 from taxostack_core.store.model_folder import ModelFolder
 
 Outside = dict[str, TopK]
@@ -60,7 +59,7 @@ class LoadedModel:
         self.deciders = {
             name: DeciderRunner(card, name, self.folder, self.index) for name in card.deciders
         }
-        self.acceptance = lru_cache(64)(self._acceptance)
+        self.allowance = lru_cache(64)(self._allowance)
 
     @property
     def stack(self) -> StackRunner:
@@ -102,10 +101,11 @@ class LoadedModel:
     def inputs(self, batch: Batch, outside: Outside) -> MemberInputs:
         return MemberInputs.of(batch, self.runtime, self.index.banks, outside)
 
-    def answer(self, catalog: Catalog, request: Request, outside: Outside) -> Iterator[Answered]:
+    def answer(
+        self, catalog: Catalog, request: Request, outside: Outside
+    ) -> Iterator[Answered[Decided]]:
         for batch in self.batches(catalog):
-            decided = self.decide(batch, request, outside)
-            yield Answered(self.rows(batch, decided, request), batch.skipped)
+            yield Answered(self.decide(batch, request, outside), len(batch), batch.skipped)
 
     def require_student(self, request: Request) -> None:
         if request.student and not self.card.student:
@@ -116,31 +116,28 @@ class LoadedModel:
         if not request.precision:
             return
         for name in self._route(catalog, request):
-            if self.acceptance(request, name).of_class == NEVER:
+            if self.allowance(request, name).of_class == NOTHING:
                 which = (
-                    f" among items with {name}" if self.card.fallbacks and name != STUDENT else ""
+                    f"For items with {name}: " if self.card.fallbacks and name != STUDENT else ""
                 )
-                say(
-                    f"The held-out items are too few, or too often wrong, to support a precision "
-                    f"of {request.precision:g}. Nothing is accepted{which}."
-                )
+                say(which + self._held_out(request, name).out_of_reach(request.precision))
 
-    def _acceptance(self, request: Request, name: str) -> Acceptance:
-        assert request.precision
+    def _held_out(self, request: Request, name: str) -> HeldOutAnswers:
         student = self.card.student if name == STUDENT else None
-        held_out = nest(self.runtime.arrays((student or self.card.deciders[name]).held_out_part))
-        top = TopK(**held_out[STUDENT if student else "cascade" if request.cascade else "full"])
-        truth = Truth.stored(held_out["truth"])
-        return supported_acceptance(top, truth, self.taxonomy, request.precision)
+        arrays = self.runtime.arrays((student or self.card.deciders[name]).held_out_part)
+        mode = STUDENT if student else "cascade" if request.cascade else "full"
+        return read_held_out(arrays, mode, self.taxonomy)
 
-    def rows(self, batch: Batch, decided: Decided, request: Request) -> pd.DataFrame:
-        acceptance = None
-        if request.precision:
-            least = np.full((len(batch), 2), NEVER)
-            for name, items in decided.routed.items():
-                least[items] = astuple(self.acceptance(request, name))
-            acceptance = Acceptance(*least.T)
-        return prediction_rows(batch.given.ids, decided, self.taxonomy, acceptance, request.top_k)
+    def _allowance(self, request: Request, name: str) -> Allowance:
+        assert request.precision
+        return self._held_out(request, name).allowance(request.precision)
+
+    def rows(
+        self, ids: pd.Index, decided: Decided, request: Request, one_by_one: bool = False
+    ) -> pd.DataFrame:
+        """A precision target holds for these items together, unless they are `one_by_one`."""
+        allowance = partial(self.allowance, request) if request.precision else None
+        return prediction_rows(ids, decided, self.taxonomy, request.top_k, allowance, one_by_one)
 
     def _route(self, catalog: Catalog, request: Request) -> dict[str, np.ndarray]:
         """The student sees only photos, so the stacks answer any item without one."""
@@ -150,19 +147,22 @@ class LoadedModel:
 
     def decide(self, batch: Batch, request: Request, outside: Outside) -> Decided:
         catalog, inputs = batch.catalog, self.inputs(batch, outside)
-        decided = Decided(TopK.empty(len(batch)), *np.zeros((2, len(batch)), bool))
+        decided = Decided.empty(len(batch))
         if not len(catalog):
             return decided
         for name, items in self._route(catalog, request).items():
             decider = self.deciders[PHOTOS if name == STUDENT else name]
             own, places = inputs.take(items).only(decider.needs), batch.readable[items]
-            decided.routed[name] = places
+            decided.answered_by[places] = name
             if request.precision or name != STUDENT:
-                decided.is_novel[places] = decider.is_novel(lookup := decider.look_up(own))
+                lookup = decider.look_up(own)
             if name == STUDENT:
                 decided.top[places] = alone(self.card, STUDENT, own)
             else:
                 decided.top[places] = decider.decide(own, lookup, request.cascade)
+            if request.precision:
+                decided.is_novel[places] = decider.is_novel(lookup)
+                decided.known_odds[places] = decider.known_odds(decided.top[places], lookup)
         keys, unknown = catalog.row_keys(batch.hashes[batch.photo]), np.full(len(catalog), NO_LABEL)
         taught = self.corrections.of_items(catalog.row_offsets, keys, unknown)
         places = batch.readable[taught != NO_LABEL]

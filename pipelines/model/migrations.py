@@ -38,6 +38,8 @@ def _card_of_format_1(old: Stored) -> Stored:
         "placeholders": (),
         "corrections_part": None,
         "self_trained": None,
+        "known_class": None,
+        "summary": old["summary"] | {"coverage": []},
         "details": {},
         "text": None,
         "modality": "photos",
@@ -54,7 +56,8 @@ def _level1_of_format_1(old: Stored) -> Stored:
         for card in fitted["members"]
     ]
     return old | {
-        "plan": old["plan"] | {"seconds": old["config"]["time_limit"]},
+        "plan": old["plan"]
+        | {"seconds": old["config"]["time_limit"], "weak_trunks": int(len(fitted["trunks"]) > 2)},
         "trunks": {n: {"card": c, "unit": old["features"][n]} for n, c in fitted["trunks"].items()},
         "members": members,
         "evidence": _evidence_of_format_1(old["config"]["evidence"]),

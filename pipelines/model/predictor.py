@@ -1,6 +1,6 @@
 """The one predictor behind the Python API, the command line and the server."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from pipelines.model.evaluation import evaluate
 from pipelines.model.loaded import LoadedModel, Outside, Request
+from pipelines.model.rows import Decided
 from pipelines.model.shards import answer_on_cluster
 from taxostack_core.config import ColumnChanges
 from taxostack_core.data.batches import tracked
@@ -75,5 +76,10 @@ class Predictor(LoadedModel):
         answered = self.answer(catalog, request, outside)
         if cluster:
             answered = answer_on_cluster(self, catalog, request, outside, cluster)
-        for part in tracked("Predicting", catalog, answered):
-            yield part.rows
+        parts: Iterable[Decided] = (
+            part.result for part in tracked("Predicting", catalog, answered)
+        )
+        start = 0
+        for decided in [Decided.concatenate(list(parts))] if request.precision else parts:
+            yield self.rows(catalog.ids[start : start + len(decided.top)], decided, request)
+            start += len(decided.top)

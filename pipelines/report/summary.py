@@ -18,6 +18,13 @@ class Estimate(BaseModel):
         return f"{self.accuracy:.1%} ({self.low:.1%} to {self.high:.1%})"
 
 
+class Coverage(BaseModel):
+    """For each view, the shares that a precision target accepts as `ok` and as `broader`."""
+
+    target: float
+    shares: list[tuple[float, float]]
+
+
 class Summary(BaseModel):
     """Held-out figures; each list has a value for each of `views`."""
 
@@ -25,6 +32,7 @@ class Summary(BaseModel):
     views: list[str]
     layers: dict[str, list[float]]
     expected: list[Estimate]
+    coverage: list[Coverage] = []
     notes: list[str]
 
 
@@ -48,4 +56,18 @@ def summary_text(summary: Summary, used: str) -> str:
         for view, estimate in zip(summary.views, summary.expected, strict=True)
     ]
     table = accuracy_table(summary.views, summary.layers, used)
-    return "\n".join([table, "", *expected, *summary.notes])
+    return "\n".join([table, "", *expected, *summary.notes, *_coverage_table(summary)])
+
+
+def _coverage_table(summary: Summary) -> list[str]:
+    lines = [
+        "",
+        "Items accepted as ok (and as broader):",
+        "--precision" + "".join(f"{view:>16}" for view in summary.views),
+    ]
+    for row in summary.coverage:
+        cells = (
+            f"{ok:.0%}" + (f" (+{broader:.0%})" if broader else "") for ok, broader in row.shares
+        )
+        lines.append(f"{row.target:<11g}" + "".join(f"{cell:>16}" for cell in cells))
+    return lines if summary.coverage else []

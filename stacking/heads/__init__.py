@@ -1,6 +1,7 @@
-"""The kinds of head. A fit puts each on every trunk; the first's take their trunks' names."""
+"""The kinds of head. Those of the first kind take their trunks' names."""
 
 from stacking.heads.discriminant import Discriminant
+from stacking.heads.kernel import KernelHead
 from stacking.heads.protocol import Head
 
-HEADS: dict[str, Head] = {"discriminant": Discriminant()}
+HEADS: dict[str, Head] = {"discriminant": Discriminant(), "kernel": KernelHead()}

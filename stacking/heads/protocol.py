@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class HeadFit(NamedTuple):
 class Head(Protocol):
     """Holds settings alone. What it learns is stored by its member, and passed back to it."""
 
+    # A dear head is fitted once, on the strong trunks together, and only if there is time.
+    is_dear: ClassVar[bool] = False
+
     def fit(self, data: HeadData, left_out: Sequence[np.ndarray]) -> Iterator[HeadFit]:
         """One fit for each mask of examples to leave out, so that folds can share work."""
 
@@ -41,7 +44,7 @@ class Head(Protocol):
 
     def extend(self, statistics: Arrays, data: HeadData, sign: np.ndarray) -> HeadFit:
         """With further examples. One with the sign -1 takes an earlier one back."""
-        raise NotImplementedError
+        raise TypeError("a head without statistics cannot be extended")
 
     def as_affine(self, weights: Arrays) -> Affine | None:
         """A linear head can be exported."""

@@ -49,6 +49,7 @@ class Prediction(BaseModel):
     label: str
     confidence: float
     status: str
+    reason: str = ""
     alternatives: list[Alternative]
     neighbours: list[Neighbour]
     skipped: list[str]
@@ -83,7 +84,9 @@ class Answerer:
         ]
         batch = self.predictor.uploaded([u.photos for u in uploads], [u.id for u in uploads], cells)
         catalog = batch.given
-        rows = self.predictor.rows(batch, self.predictor.decide(batch, request, {}), request)
+        # An answer must not depend on whose requests came with it.
+        decided = self.predictor.decide(batch, request, {})
+        rows = self.predictor.rows(catalog.ids, decided, request, one_by_one=True)
         faulty = np.setdiff1d(np.arange(len(catalog.photos)), batch.rows)
         skipped = defaultdict(list)
         # The lines on items that have nothing come last.

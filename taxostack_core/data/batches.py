@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,15 +42,19 @@ class Batch:
         return len(self.given)
 
 
-@dataclass(frozen=True)
-class Answered:
-    """A batch's rows of predictions, and its skipped photos."""
+Result = TypeVar("Result")
 
-    rows: pd.DataFrame
+
+@dataclass(frozen=True)
+class Answered(Generic[Result]):
+    """The result for a batch of `count` items, and its skipped photos."""
+
+    result: Result
+    count: int
     skipped: list[dict[str, str]]
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.count
 
 
 Part = TypeVar("Part", Batch, Answered)

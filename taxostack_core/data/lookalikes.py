@@ -14,7 +14,7 @@ from taxostack_core.numeric.vectors import nearest, pca, unit_length
 
 GROUP_SIZE = 16  # Set on Grocery.
 GROUP_SIZES_TRIED = (1, 2, 4, 8, 16, 32)
-NEAR_COPY_COSINE = 0.9  # By judgement.
+NEAR_COPY_COSINE = 0.95  # By judgement.
 # Cosines between copies differ by this much at most, from rounding.
 SAME_DISTANCE = 1e-5
 LARGEST_BLOCK = 3_000  # Clustering is quadratic, and takes under a second at this size.

@@ -3,6 +3,7 @@ import pytest
 import timm
 import torch
 
+from cnn.augment import augment
 from cnn.backbone import Body
 from cnn.devices import pick_device
 from cnn.early_cache import cached_inputs
@@ -10,6 +11,7 @@ from cnn.export import store, to_onnx
 from cnn.inference import TorchEncoder
 from cnn.networks import Ensemble, Headed, Trunk, rebuild
 from cnn.quantise import to_int8
+from pipelines.fitting.backbones import CONVNEXT, LAST_STAGE_FROZEN
 from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.onnx_runner import OnnxEncoder
@@ -39,7 +41,7 @@ def least_cosine(first, second):
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet", VIT])
 def test_fast_paths_agree_with_plain_torch(name, tmp_path):
-    trunk, parts = Trunk(spec := spec_of(name)), Parts(tmp_path)
+    trunk, parts = Trunk(Body(spec := spec_of(name))), Parts(tmp_path)
     expected = reference(trunk)
     np.testing.assert_allclose(expected[:, : trunk.body.width], reference(trunk.body), atol=1e-5)
     graph = store(trunk, Graph(shape="trunk", backbone=spec), 40, parts)
@@ -52,7 +54,7 @@ def test_fast_paths_agree_with_plain_torch(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext"])
 def test_int8_is_close_and_the_same_in_any_batch(name, tmp_path):
-    trunk = Trunk(spec_of(name)).eval()
+    trunk = Trunk(Body(spec_of(name))).eval()
     graph = to_onnx(trunk, 40)
     small = to_int8(graph, PIXELS, tmp_path)
     encoder = OnnxEncoder(small, tmp_path)
@@ -101,6 +103,23 @@ def test_cached_frozen_blocks_and_shared_ones_change_nothing(tmp_path):
         [torch.from_numpy(reference(copy)).softmax(1).numpy() for copy in (first, second)], axis=0
     )
     np.testing.assert_allclose(reference(Ensemble([first, second])), expected, atol=1e-5)
+
+
+@torch.no_grad()
+def test_a_convnext_trains_its_last_stage_on_cached_activations(tmp_path):
+    body = Body(spec := spec_of(CONVNEXT), LAST_STAGE_FROZEN).eval()
+    whole = body.net(body.preprocess(torch.from_numpy(PIXELS))).numpy()
+    assert body.split == 3 and all(p.requires_grad for p in body.net.stages[3].blocks.parameters())
+    maps = cached_inputs(Run(tmp_path), body, spec, RowsInMemory(PIXELS), torch.device("cpu"), 1)
+    cached = torch.from_numpy(maps[np.arange(6)])
+    assert least_cosine(body(cached).numpy(), whole) > 0.999
+    assert body(augment(cached, 3)).shape == whole.shape
+
+
+def test_a_cropped_view_ignores_the_border():
+    preprocess = Body(spec_of("test_resnet").changed(crop=0.8)).preprocess
+    framed = np.pad(PIXELS[:, 4:-4, 4:-4], ((0, 0), (4, 4), (4, 4), (0, 0)))
+    assert torch.equal(*(preprocess(torch.from_numpy(p)) for p in (PIXELS, framed)))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from cnn.gradients import Gradients
 from cnn.loop import LoopSettings, Samples, Trainer
 from cnn.networks import Headed
 from cnn.schedule import StagedSchedule
-from pipelines.fitting.planner import CDISCOUNT_BACKBONES
+from pipelines.fitting.backbones import CDISCOUNT_BACKBONES
 from taxostack_core.config import Backbone
 from taxostack_core.numeric.row_sources import RowsInMemory
 

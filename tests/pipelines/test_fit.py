@@ -6,12 +6,22 @@ import bson
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import taxostack
 from pipelines import level1, level2, level3
 from pipelines.command_line.app import run_command
 from pipelines.command_line.options import fit_command
-from pipelines.fitting.planner import CDISCOUNT_BACKBONES, CONVNEXT, DINO_SMALL, MOBILENET, Planner
+from pipelines.fitting.backbones import (
+    CDISCOUNT_BACKBONES,
+    CONVNEXT,
+    DINO_BASE,
+    DINO_SMALL,
+    MOBILENET,
+    RESNET18,
+    Step,
+)
+from pipelines.fitting.planner import Planner
 from pipelines.fitting.state import Level1
 from stacking.learners import LEARNERS
 from taxostack_core.config import load_config
@@ -201,7 +211,9 @@ def test_stage_commands_on_bson_end_in_a_submission(small, tmp_path, cli):
 
 
 @pytest.mark.parametrize("level", [1, 2, 3])
-def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(small, tmp_path, level):
+def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(
+    small, tmp_path, level, pseudo_labels_gain
+):
     before = taxostack.fit(small[0], tmp_path, config=QUICK)
     unlabelled = manifest(small[1]).assign(label="never read")
     after = taxostack.pseudo_label(tmp_path, unlabelled, level=level, confidence=0.2, rounds=1)
@@ -218,6 +230,15 @@ def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(small,
     assert is_sure.any() and changed[is_sure].equals(rows[is_sure])
     accuracy = after.evaluate(small[1])["layers"]["self-trained"]
     assert accuracy > 0.5
+
+
+def test_pseudo_labels_that_gain_nothing_leave_the_model(small, tmp_path, capsys):
+    """Labels follow nothing in the photos, so a model can only repeat its guesses."""
+    table = manifest(small[0]).drop_duplicates("id").drop_duplicates("image")
+    table["label"] = ["rare" if row % 8 == 0 else "common" for row in range(len(table))]
+    before = taxostack.fit(table, tmp_path, config=QUICK).card
+    assert taxostack.pseudo_label(tmp_path, small[1], confidence=0.5).card == before
+    assert "treated as unlabelled" in capsys.readouterr().err
 
 
 def test_torch_work_can_run_in_a_child_as_on_macos(small, tmp_path, python):
@@ -244,35 +265,60 @@ def test_missing_weights_stop_a_fit_before_any_training(small, tmp_path):
 
 
 class TimedRunner:
-    """Seconds a 224-pixel photo on an imagined machine."""
+    """Seconds a 224-pixel photo on an imagined machine, which cannot download SigLIP."""
 
     def __init__(self, spec):
+        if "siglip" in spec.name:
+            raise taxostack.UserError("no route")
         self.spec = spec
 
     def seconds_per_photo(self):
-        return {MOBILENET: 0.003, CONVNEXT: 0.02, DINO_SMALL: 0.03}.get(self.spec.name, 0.1) * (
-            self.spec.size / 224
-        ) ** 2
+        seconds = {MOBILENET: 0.003, CONVNEXT: 0.016, DINO_SMALL: 0.02}.get(self.spec.name, 0.07)
+        return seconds * (0.1 + 0.9 * (self.spec.size / 224) ** 2)
 
 
-def plan_for(photos=2640, on_gpu=False, **settings):
+def plan_for(photos=2640, side=224, on_gpu=False, **settings):
     config = load_config(**settings)
-    return Planner(
-        config, photos, photos, 224, on_gpu, Deadline.after(config.time_limit), TimedRunner
-    ).plan()
+    deadline = Deadline.after(config.time_limit)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("costs", "planner"):
+            for pace in ("core_pace", "matrix_pace"):
+                patch.setattr(f"pipelines.fitting.{module}.{pace}", lambda: 0.6)
+        patch.setattr("pipelines.fitting.planner.seconds_per_gigaflop", lambda: 1e-3)
+        return Planner(
+            config, Catalog.of_uploads([[]] * photos), photos, side, on_gpu, deadline, TimedRunner
+        ).plan()
 
 
 def test_plans_fit_the_limit_and_grow_with_it():
-    plans = {limit: plan_for(time_limit=limit) for limit in (20, 60, 600, 6000)}
+    plans = {limit: plan_for(time_limit=limit) for limit in (20, 50, 600, 6000)}
     assert all(sum(p.trunk_seconds) + p.stack_seconds <= limit for limit, p in plans.items())
-    assert [len(plan.trunks) for plan in plans.values()] == [1, 2, 3, 3]
-    assert plans[60].trunks[1].size < 224
+    names = {limit: [trunk.name for trunk in plan.trunks] for limit, plan in plans.items()}
+    assert names[20] == [MOBILENET] and names[50] == [CONVNEXT]
+    assert names[600] == names[6000] == [MOBILENET, CONVNEXT, DINO_SMALL, CONVNEXT, DINO_BASE]
+    assert [trunk.crop < 1 for trunk in plans[600].trunks] == [False, False, False, True, False]
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
+    assert "siglip" in plans[6000].notes[0]
 
 
-def test_a_lone_trunk_gets_all_the_time():
-    (trunk,) = plan_for(photos=12_000, time_limit=60).trunks
-    assert trunk.size == 224
+@pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
+def test_many_small_photos_of_any_size_get_a_network(side):
+    (network,) = plan_for(35_000, side, time_limit=600).networks
+    assert (network.name, network.mode) == (RESNET18, "holdout") and network.size >= side
+
+
+def test_a_fit_stops_when_a_trial_leaves_nothing_to_gain(tmp_path, monkeypatch):
+    for number in range(40):
+        colour = (200 * (number % 2) + number, 0, 0)
+        (folder := tmp_path / f"data/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (16, 16), colour).save(folder / f"{number}.png")
+    monkeypatch.setattr("pipelines.fitting.planner.MAIN", Step("test_resnet", 0, least=1))
+    monkeypatch.setattr("pipelines.fitting.planner.QUICK", Step("test_resnet", 1e9))
+    monkeypatch.setattr("pipelines.fitting.planner.FURTHER", [Step("test_convnext", 0, least=1)])
+    settings = QUICK | {"trunks": None, "pretrained": False, "image_size": 32, "time_limit": 900}
+    card = taxostack.fit(tmp_path / "data", tmp_path / "run", config=settings).card
+    assert list(card.trunks) == ["test_resnet@32"] and len(card.members) == 2
+    assert "Stopped before test_convnext@32: no held-out photo is wrong." in card.summary.notes
 
 
 def test_presets():
@@ -299,10 +345,10 @@ def test_auto_prints_its_plan_and_a_limit_stops_the_training(small, tmp_path, ca
         config=settings,
         preset="finetune",
         backbones="test_resnet",
-        time_limit=14,
+        time_limit=24,
         unlabelled=small[1],
     )
-    assert "Plan for 14s" in capsys.readouterr().err
+    assert "Plan for 24s" in capsys.readouterr().err
     (curve,) = (member.curve for member in Level1.of(Run(tmp_path)).members if member.curve)
     assert 0 < curve[-1]["epoch"] < 10**4
 

@@ -65,7 +65,7 @@ def test_photos_under_two_labels_teach_no_tree_to_invert(shapes, tmp_path, disti
 
 
 @pytest.mark.parametrize("level", [1, 2])
-def test_pseudo_labels_on_the_training_photos_raise_nothing(tmp_path, level):
+def test_pseudo_labels_on_the_training_photos_raise_nothing(pseudo_labels_gain, tmp_path, level):
     photos = [write_photo(tmp_path / f"train/{n % 4}/{n}.png", n) for n in range(120)]
     # Half come again byte for byte, and half in another format.
     for number, photo in enumerate(photos):

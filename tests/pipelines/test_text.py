@@ -132,7 +132,7 @@ def test_add_teaches_a_class_and_a_correction_by_text(titled, copied):
 
 
 @pytest.mark.parametrize("level", [1, 3])
-def test_pseudo_labels_raise_no_confidence(titled, copied, level):
+def test_pseudo_labels_raise_no_confidence(pseudo_labels_gain, titled, copied, level):
     table = manifest(titled[1]).drop(columns="label")
     table.loc[table.id.astype(int) % 2 == 0, "image"] = ""
     before = taxostack.load(copied).predict(table)

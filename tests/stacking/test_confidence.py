@@ -3,12 +3,14 @@ import pytest
 
 from stacking.calibration import calibrated, calibration_inputs, fit_calibration
 from stacking.policy import CASCADE_LOSS, Answer, Truth, fit_policy, nested_decisions, overruled
-from stacking.precision import NEVER, best_categories, supported_acceptance
+from stacking.precision import NOTHING, Allowance, Answers, HeldOutAnswers, best_categories, judge
 from stacking.statistics import effective_count, expected_clump, wilson_interval
+from stacking.strangers import without_class
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.numeric.topk import TopK
 
 TAXONOMY = Taxonomy.of(["A > B > x", "A > B > y", "A > z", "w"])
+FULL = Allowance(0.95, 0.05, 0.05)
 
 
 def labels_of(count):
@@ -105,30 +107,80 @@ def test_the_cascade_spares_the_stack_and_loses_little():
     assert (
         policy.decide_lazily(answer, 20_000, True).best != labels_of(20_000)
     ).mean() <= CASCADE_LOSS
-    assert asked["blend"] < 0.75 * asked["cheap"]
+    assert asked["blend"] < 0.8 * asked["cheap"]
     answers["cheap"].hash_disagrees[:] = True
     policy.decide_lazily(answer, 20_000, True)
     assert asked["blend"] == 20_000
 
 
-def test_a_precision_target_holds_on_new_items():
-    random, delivered = np.random.default_rng(0), []
+def held_out(top, truth):
+    return HeldOutAnswers(Answers.of_known(top), truth, TAXONOMY)
+
+
+def accepted(confidence, allowance=FULL):
+    top = top_of(np.ones(len(confidence), bool), np.array(confidence))
+    return judge(Answers.of_known(top), TAXONOMY, allowance).is_ok
+
+
+@pytest.mark.parametrize("low", [0.5, 0.1], ids=["as held out", "harder"])
+def test_a_precision_target_holds_on_new_items_and_wastes_few(low):
+    random, delivered, used = np.random.default_rng(0), [], []
     for _ in range(30):
-        acceptance = supported_acceptance(
-            top_of(*honest(random, 800)), truth_of(800), TAXONOMY, 0.95
+        allowance = held_out(top_of(*honest(random, 800)), truth_of(800)).allowance(0.95)
+        correct, confidence = honest(random, 20_000, low)
+        is_ok, surest = accepted(confidence, allowance), correct[np.argsort(-confidence)]
+        delivered.append(correct[is_ok].mean())
+        used.append(
+            is_ok.sum() / np.flatnonzero(surest.cumsum() >= 0.95 * np.arange(1, 20_001))[-1]
         )
-        correct, confidence = honest(random, 20_000)
-        delivered.append(correct[confidence >= acceptance.of_class].mean())
-    assert np.mean(np.array(delivered) >= 0.95) >= 0.85
-    assert np.mean(delivered) < 0.99
-    assert 0.9 <= round(acceptance.of_class, 6) < 0.97
-    assert acceptance.of_category < 1
+    assert min(delivered) > 0.94 and np.mean(used) > 0.88
+
+
+def test_an_overconfident_model_gets_a_smaller_allowance():
+    correct, confidence = honest(np.random.default_rng(0), 4000)
+    boastful = held_out(top_of(correct, 1 - (1 - confidence) / 2), truth_of(4000))
+    assert 0.015 < boastful.allowance(0.95).of_class < 0.03
+
+
+def test_an_item_alone_must_meet_the_target_and_a_likely_error_is_never_carried():
+    assert [accepted([confidence])[0] for confidence in (0.96, 0.94)] == [True, False]
+    assert accepted([1] * 99 + [0.6, 0.4])[-2:].tolist() == [True, False]
+
+
+def test_a_batch_of_strangers_is_refused_though_the_model_is_sure():
+    random, top = np.random.default_rng(0), top_of(np.ones(900, bool), np.full(900, 0.99))
+
+    def share_accepted(is_stranger):
+        # The log likelihood ratio of two normal distributions that lie two deviations apart.
+        answers = Answers(top, random.normal(np.where(is_stranger, -2, 2), 2), np.zeros(900, bool))
+        is_ok = judge(answers, TAXONOMY, FULL).is_ok
+        return is_ok[is_stranger].sum() / 600, is_ok[~is_stranger].mean()
+
+    strangers, known = share_accepted(np.arange(900) < 600)
+    assert strangers < 0.05 and known > 0.25
+    assert share_accepted(np.zeros(900, bool))[1] > 0.95
+
+
+def test_a_hidden_class_leaves_the_others_their_proportions():
+    top = without_class(TopK.from_dense(np.array([[0.8, 0.15, 0.05]])), np.array([0]))
+    assert top.classes[0, :3].tolist() == [1, 2, -1]
+    assert top.scores[0, :2].tolist() == pytest.approx([0.75, 0.25], abs=1e-5)
+
+
+def test_broader_answers_stand_when_no_class_does():
+    correct = np.random.default_rng(0).random(2000) < 0.72
+    known = held_out(top_of(correct, np.full(2000, 0.72)), truth_of(2000))
+    assert known.shares(0.95) == [(0, 1)]
+    assert known.out_of_reach(0.95).endswith("both sure and right. 0.7 is within reach.")
 
 
 @pytest.mark.parametrize(("count", "group_size"), [(30, 1), (600, 20)])
 def test_too_little_evidence_accepts_nothing(count, group_size):
-    top = top_of(np.ones(count, bool), np.full(count, 0.99))
-    assert supported_acceptance(top, truth_of(count, group_size), TAXONOMY, 0.95).of_class == NEVER
+    known = held_out(
+        top_of(np.ones(count, bool), np.full(count, 0.99)), truth_of(count, group_size)
+    )
+    assert known.allowance(0.95) == (0.95, NOTHING, NOTHING)
+    assert "too few, or too alike" in known.out_of_reach(0.95)
 
 
 def test_items_that_fail_together_count_as_one():
@@ -141,12 +193,9 @@ def test_the_deepest_sure_category_is_chosen():
         np.array([[0.5, 0.45, 0.05, 0], [0.5, 0.1, 0.39, 0.01], [0.5, 0, 0, 0.4], [0, 0, 0, 1]])
     )
     names = [*TAXONOMY.categories[0], None]
-    assert [names[code] for code in best_categories(top, TAXONOMY, 0.9)[0]] == [
-        "A > B",
-        "A",
-        None,
-        None,
-    ]
+    codes, gathered = best_categories(top, TAXONOMY, 0.9)
+    assert [names[code] for code in codes] == ["A > B", "A", "A", None]
+    assert gathered.tolist() == pytest.approx([0.95, 0.99, 0.5, 0])
 
 
 @pytest.mark.parametrize("products", [np.arange(640), np.arange(640) // 4])
@@ -158,7 +207,7 @@ def test_one_more_error_never_gets_more_accepted(products):
         bounds.append(wilson_interval(correct.mean(), truth.effective_count(correct), 1.645)[0])
     assert bounds == sorted(bounds, reverse=True)
     spotless = top_of(np.ones(640, bool), np.full(640, 0.99))
-    assert supported_acceptance(spotless, truth, TAXONOMY, 0.95).of_class <= spotless.scores[0, 0]
+    assert held_out(spotless, truth).shares(0.95) == [(1, 0)]
 
 
 def test_confidence_cannot_fall_as_the_lead_grows():

@@ -70,11 +70,15 @@ def test_html_becomes_text(cell, text):
 
 def test_usual_columns_are_read_in_any_case_and_no_others():
     read = details(
-        Tags=["x", "y"], BODY=["<p>Tall</p>", "Low"], Name=["Lamp", ""], Price=["£3", "n/a"]
+        Tags=["x", "y", "z"],
+        BODY=["<p>Tall</p>", "Red", "Low"],
+        Name=["Lamp", "Rug", ""],
+        Price=["£3", "4", "n/a"],
     )
     assert read.columns.names == ("Name", "BODY", "Price")
-    assert (read.titles.tolist(), read.texts.tolist()) == (["Lamp", "Low"], ["Lamp. Tall", "Low"])
-    assert read.has_numbers.tolist() == [True, False]
+    assert read.titles.tolist() == ["Lamp", "Rug", "Low"]
+    assert read.texts.tolist() == ["Lamp. Tall", "Rug. Red", "Low"]
+    assert read.has_numbers.tolist() == [True, True, False]
 
 
 def test_repeated_and_near_titles_share_a_group():

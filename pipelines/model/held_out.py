@@ -1,0 +1,16 @@
+"""The held-out answers that a model keeps, so that any precision target can be checked later."""
+
+from stacking.policy import Truth
+from stacking.precision import Answers, HeldOutAnswers
+from taxostack_core.data.taxonomy import Taxonomy
+from taxostack_core.numeric.topk import TopK
+from taxostack_core.store.files import Arrays, nest
+
+
+def read_held_out(arrays: Arrays, mode: str, taxonomy: Taxonomy) -> HeldOutAnswers:
+    """`mode` is cascade, full or student. Students and format 1 have only their scores."""
+    stored = nest(arrays)
+    answers = Answers.of_known(top := TopK(**stored[mode]))
+    if "known_odds" in stored:
+        answers = Answers(top, stored["known_odds"], stored["is_novel"])
+    return HeldOutAnswers(answers, Truth.stored(stored["truth"]), taxonomy)
