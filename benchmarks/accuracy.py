@@ -11,14 +11,19 @@ from benchmarks.cases import Case
 from benchmarks.datasets import prepare
 from benchmarks.measure import markdown
 
+# A second limit is about the probe's time.
 LIMITS = {
     "grocery": (600, 60),
-    "caltech": (120,),
-    "fashion": (120,),
-    "luma": (60,),
+    "caltech": (600, 150),
+    "fashion": (600, 60),
+    "myntra-photos": (600,),
+    "listings-photos": (600,),
+    "luma": (60, 12),
     "repeats": (60,),
     "eth": (60,),
 }
+AUTOGLUON_LIMITS = {"grocery": 600, "caltech": 120, "fashion": 120, "luma": 60}
+TARGETS = (0.9, 0.95)
 # For each set with peers: the probe's backbone and size, the best that fit the time.
 PROBES = {
     "grocery": (CONVNEXT, 224),
@@ -42,7 +47,7 @@ def has_peers(case: Case) -> bool:
 def best_peer(python: Path, case: Case) -> dict[str, Any]:
     backbones = [MOBILENET] + [CONVNEXT] * (case.name in AUTOGLUON_TRIES_CONVNEXT)
     return max(
-        (autogluon(python, case.data, case.seconds, b) for b in backbones),
+        (autogluon(python, case.data, AUTOGLUON_LIMITS[case.data.name], b) for b in backbones),
         key=lambda r: r["accuracy"],
     )
 
@@ -90,9 +95,17 @@ def evidence(case: Case) -> dict[str, Any]:
 
 
 def precision(case: Case) -> dict[str, Any]:
-    names = ("precision", "coverage", "precision_with_broader", "coverage_with_broader")
-    return {"Case": case.name} | {
-        name.replace("_", " ").capitalize(): percent(case.test()[name]) for name in names
+    row = {"Case": case.name}
+    for target in TARGETS:
+        result = {
+            name: percent(value)
+            for name, value in case.precision(target).items()
+            if isinstance(value, float | None)
+        }
+        row[f"At {target}"] = "{precision} on {coverage}".format(**result)
+        row[f"Best at {target}"] = result["best"]
+    return row | {
+        "With broader": "{precision_with_broader} on {coverage_with_broader}".format(**result)
     }
 
 
@@ -134,6 +147,8 @@ def main(
     fashion: Path | None = None,
     luma: Path | None = None,
     eth: Path | None = None,
+    myntra: Path | None = None,
+    listings: Path | None = None,
     autogluon_python: Path | None = None,
 ) -> None:
     """Results are kept in WORK, so a second call does only what is missing."""
@@ -144,6 +159,8 @@ def main(
         "luma": luma,
         "repeats": fashion,
         "eth": eth,
+        "myntra-photos": myntra,
+        "listings-photos": listings,
     }
     data = {name: prepare(name, source, work) for name, source in sources.items() if source}
     cases = {f"{name}-{s}": Case(folder, s) for name, folder in data.items() for s in LIMITS[name]}
@@ -156,6 +173,7 @@ def main(
     if grocery:
         print("Pseudo-labels:", cases["grocery-600"].pseudo_labelled())
         print("Flipped labels:", cases["grocery-60"].flipped_labels())
+        print("Absent classes:", cases["grocery-60"].absent_classes("--backbone", MOBILENET))
         print("Added classes:", cases["grocery-60"].added_classes())
     if grocery and caltech:
         print("Non-food photos:", cases["grocery-600"].strangers(data["caltech"]))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import taxostack
 from benchmarks.measure import PEERS, TAXOSTACK, kept, timed
 
 FOOD = ["pizza", "strawberry", "lobster", "crab", "crayfish"]
@@ -58,6 +59,44 @@ class Case:
     def test(self, manifest: str = "test") -> Result:
         self.fit()
         return self.kept(manifest, lambda: evaluate(self.run, self.data / f"{manifest}.csv"))
+
+    def precision(self, target: float) -> Result:
+        """With the `best` coverage of any threshold on confidence, given the test labels."""
+
+        def measure() -> Result:
+            rows = predict(self.run, self.data / "test.csv").sort_values(
+                "confidence", ascending=False
+            )
+            meeting = np.flatnonzero(rows.correct.expanding().mean() >= target) + 1
+            judged = evaluate(self.run, self.data / "test.csv", target)
+            return judged | {"best": meeting.max(initial=0) / len(rows)}
+
+        self.fit()
+        return self.kept(f"precision-{target}", measure)
+
+    def absent_classes(self, *options: object) -> Result:
+        """The shares of their items that are accepted at 0.95: in the whole test set, and singly."""
+
+        def measure() -> Result:
+            run, table = (
+                self.run.with_name(f"{self.name}-third"),
+                pd.read_csv(self.data / "train.csv"),
+            )
+            shutil.rmtree(run, ignore_errors=True)
+            fitted = table.label.drop_duplicates().sample(frac=1 / 3, random_state=0)
+            table[table.label.isin(fitted)].to_csv(self.data / "third.csv", index=False)
+            self.fit_into(run, self.data / "third.csv", *options)
+            rows = predict(run, self.data / "test.csv", "--precision", 0.95)
+            is_ok, is_absent = rows.status == "ok", ~rows.truth.isin(fitted)
+            model, some = taxostack.load(run), pd.read_csv(self.data / "test.csv")[is_absent][:200]
+            singly = [model.predict(some[n : n + 1], precision=0.95) for n in range(len(some))]
+            return {
+                "absent": is_ok[is_absent].mean(),
+                "singly": (pd.concat(singly).status == "ok").mean(),
+                "known": is_ok[~is_absent].mean(),
+            }
+
+        return self.kept("absent", measure)
 
     def probe(self, backbone: str, size: int, peer: str = "linear_probe") -> Result:
         arguments = self.data / "train.csv", self.data / "test.csv", backbone, size
@@ -146,16 +185,18 @@ class Case:
         return self.kept("add", measure)
 
 
-def evaluate(run: Path, manifest: Path, *options: object) -> Result:
-    return timed(*TAXOSTACK, "evaluate", run, manifest, "--json", "--precision", 0.95, *options)
+def evaluate(run: Path, manifest: Path, precision: float = 0.95) -> Result:
+    return timed(*TAXOSTACK, "evaluate", run, manifest, "--json", "--precision", precision)
 
 
 def predict(run: Path, manifest: Path, *options: object) -> pd.DataFrame:
-    """For manifests with one row an item. The time is in `attrs`."""
+    """With each item's `truth`. The time is in `attrs`."""
     cost = timed(
         *TAXOSTACK, "predict", run, manifest, "--out", run / "predictions.parquet", *options
     )
-    rows = pd.read_parquet(run / "predictions.parquet").assign(truth=pd.read_csv(manifest).label)
+    table = pd.read_csv(manifest)
+    items = table.drop_duplicates("id") if "id" in table else table
+    rows = pd.read_parquet(run / "predictions.parquet").assign(truth=items.label.to_numpy())
     rows["correct"] = rows.label == rows.truth
     rows.attrs = cost
     return rows

@@ -3,8 +3,6 @@
 from collections.abc import Container
 from dataclasses import replace
 
-import numpy as np
-
 from pipelines.fitting.held_out import held_out_cases
 from pipelines.fitting.members import fit_members
 from pipelines.fitting.publish import held_out_answers
@@ -13,6 +11,7 @@ from pipelines.members.network import NetworkMember
 from pipelines.members.training_set import PseudoLabels
 from pipelines.model.card import ModelCard
 from stacking.policy import overruled
+from stacking.statistics import standard_error
 from taxostack_core.data.items import Items
 from taxostack_core.numeric import ragged
 from taxostack_core.runtime.clock import Deadline
@@ -32,7 +31,7 @@ def with_members_retrained(
 def rehearsed_gain(
     run: Run, state: Level1, card: ModelCard, level: int, confidence: float
 ) -> float | None:
-    """The change in accuracy on unfamiliar items. None unless heads would be retrained.
+    """On unfamiliar items; 0 within its standard error. None unless heads would be retrained.
 
     Each fold's fit meets that fold's items as unlabelled ones, under the answers that they got.
     """
@@ -60,4 +59,9 @@ def rehearsed_gain(
         (top.best == cases.truth.labels)[is_unfamiliar]
         for top in (before, overruled(before, rival.best))
     ]
-    return float(np.mean(right[1]) - np.mean(right[0]))
+    gain = right[1].astype(float) - right[0]
+    return (
+        float(gain.mean())
+        if gain.mean() > standard_error(gain, cases.truth.groups[is_unfamiliar])
+        else 0
+    )

@@ -71,9 +71,9 @@ def pseudo_label(
             return model.card
         gain = rehearsed_gain(run, state, model.card, level, confidence)
         if gain is not None:
-            say(f"Held-out items, treated as unlabelled, gain {100 * gain:+.1f} points.")
-            if gain <= 0:
-                say(UNCHANGED)
+            found = f"{100 * gain:.1f} points." if gain else f"nothing clear. {UNCHANGED}"
+            say(f"Held-out items, treated as unlabelled, gain {found}")
+            if not gain:
                 return model.card
         learning = [card.name for card in state.cards if card.learns_pseudo_labels]
         photos = scanned.catalog, scanned.photo, pd.unique(scanned.hashes), scanned.pixels

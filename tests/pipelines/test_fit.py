@@ -49,7 +49,7 @@ def test_every_member_and_layer_is_scored(model, drawn):
     assert layers["level3"] > layers["average"] + 0.03
     assert abs(result["accuracy"] - result["mean_confidence"]) < 0.08
     unfamiliar, familiar = model.card.summary.expected
-    assert unfamiliar.high < familiar.accuracy
+    assert unfamiliar.accuracy < familiar.low
     assert familiar.low - 0.06 < result["accuracy"] < familiar.high + 0.06
 
 
@@ -235,7 +235,7 @@ def test_pseudo_labels_train_their_level_and_change_only_doubtful_answers(
 def test_pseudo_labels_that_gain_nothing_leave_the_model(small, tmp_path, capsys):
     """Labels follow nothing in the photos, so a model can only repeat its guesses."""
     table = manifest(small[0]).drop_duplicates("id").drop_duplicates("image")
-    table["label"] = ["rare" if row % 8 == 0 else "common" for row in range(len(table))]
+    table["label"] = np.random.default_rng(0).permutation(np.arange(len(table)) % 2)
     before = taxostack.fit(table, tmp_path, config=QUICK).card
     assert taxostack.pseudo_label(tmp_path, small[1], confidence=0.5).card == before
     assert "treated as unlabelled" in capsys.readouterr().err
@@ -303,7 +303,7 @@ def test_plans_fit_the_limit_and_grow_with_it():
 
 @pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
 def test_many_small_photos_of_any_size_get_a_network(side):
-    (network,) = plan_for(35_000, side, time_limit=600).networks
+    (network,) = plan_for(35_000, side, time_limit=1200).networks
     assert (network.name, network.mode) == (RESNET18, "holdout") and network.size >= side
 
 

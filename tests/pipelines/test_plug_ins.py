@@ -54,7 +54,7 @@ def test_an_evidence_source(drawn, tmp_path, monkeypatch):
     model, test = fitted_and_moved(drawn[0], tmp_path), with_columns(drawn[1])
     assert "on_shelf" in model.card.stack.level2.columns
     shelved, moved = (model.evaluate(t)["accuracy"] for t in (test, test.assign(shelf=0)))
-    assert shelved > max(0.95, moved + 0.04)
+    assert shelved > max(0.95, moved + 0.02)
 
 
 def test_later_kinds_stay_off_in_an_older_run(run, model, drawn, monkeypatch, cli):

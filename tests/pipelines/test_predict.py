@@ -109,9 +109,10 @@ def test_a_precision_target(model, drawn, tmp_path):
         result["precision"] == pytest.approx((rows.label == truth)[rows.status == "ok"].mean())
         and result["precision"] > 0.7
     )
-    strict = model.predict(drawn[1], precision=0.9)
+    strict = model.predict(drawn[1], precision=0.95)
     is_broader = strict.status == "broader"
     shapes = pd.Series(truth).str.partition(" > ")[0]
+    assert (strict.reason != "").equals(strict.status != "ok")
     assert is_broader.sum() > 5 and (strict.label == shapes)[is_broader].mean() > 0.8
     assert (rows.confidence >= rows.confidence_2).all() and (
         rows.confidence_2 >= rows.confidence_3

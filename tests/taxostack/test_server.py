@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import pytest
 import uvicorn
 
@@ -45,9 +46,10 @@ def uploads(*contents):
     return [("photos", ("photo.jpg", content)) for content in contents]
 
 
-def test_concurrent_answers_equal_the_batch_ones(client, model, drawn):
+def test_concurrent_answers_equal_those_for_one_item(client, model, drawn):
     table = manifest(drawn[1])
-    expected = model.predict(table, top_k=2, precision=0.7)[:40]
+    items = (table[table.id == item] for item in table.id.unique()[:40])
+    expected = pd.concat(model.predict(rows, top_k=2, precision=0.7) for rows in items)
 
     def ask(item):
         photos = uploads(b"", *(Path(path).read_bytes() for path in table.image[table.id == item]))
