@@ -75,7 +75,7 @@ class Case:
         return self.kept(f"precision-{target}", measure)
 
     def absent_classes(self, *options: object) -> Result:
-        """The shares of their items that are accepted at 0.95: in the whole test set, and singly."""
+        """The shares of their items accepted at 0.95: in the whole test set, and singly."""
 
         def measure() -> Result:
             run, table = (

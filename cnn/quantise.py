@@ -14,7 +14,7 @@ from onnxruntime import quantization
 from taxostack_core.numeric.onnx_runner import INPUT, OPSET, OUTPUT, OnnxEncoder
 from taxostack_core.numeric.row_sources import ByRow
 from taxostack_core.numeric.vectors import standardiser, unit_length
-from taxostack_core.runtime.clock import seconds_of
+from taxostack_core.runtime.pace import quickest
 from taxostack_core.runtime.threads import cores
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
@@ -109,4 +109,5 @@ def seconds_per_gigaflop() -> float:
     )
     encoder = OnnxEncoder(graph.SerializeToString(), Path(), rows)
     inputs = np.ones((4 * cores() * rows, depth), np.uint8)
-    return min(seconds_of(lambda: encoder(inputs)) for _ in range(3)) / (2e-9 * inputs.size * width)
+    # For long enough that the threads of an earlier BLAS product have stopped spinning.
+    return quickest(lambda: encoder(inputs), 0.35) / (2e-9 * inputs.size * width)

@@ -8,8 +8,8 @@ from taxostack_core.numeric.topk import TopK
 
 # The share of strangers that is assumed, and the number of items that the assumption counts as.
 PRIOR_SHARE, PRIOR_ITEMS = 0.1, 20
-# Another camera makes known classes look this strange, as on Grocery's validation split.
-SHARE_FROM_SHIFT = 0.15
+# A change of scene makes up to this share seem strangers, as on Grocery's validation split.
+SHARE_FROM_SHIFT = 0.3
 # The log odds of an item that is surely of a known class.
 SURELY_KNOWN = 20.0
 

@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 QUICK = Step(MOBILENET, cost=0.12)
-MAIN = Step(CONVNEXT, least=0.55)
+MAIN = Step(CONVNEXT, least=0.5)
 # By gain for their cost on held-out items (see docs/results.md). SigLIP 2's is unmeasured.
 FURTHER = (
     Step(DINO_SMALL, cost=1.25, least=0.7),

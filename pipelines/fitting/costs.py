@@ -39,7 +39,7 @@ def add_text_heads(plan: Plan, catalog: Catalog, folds: int, seconds: float) -> 
     items, has_photos = int(catalog.details.has_text.sum()), bool(len(catalog.photos))
     examples = min(items, ngrams.MOST_EXAMPLES)
     per_fit = SVM_PER_CLASS * len(catalog.taxonomy) + SVM_PER_ITEM * examples
-    svms = (2 * folds + 1) * per_fit * core_pace()
+    svms = (2 * folds + 3) * per_fit * core_pace()
     one_kernel = kernel_seconds(min(items, MOST_EXAMPLES + 2 * plan.stack_items))
     plan.kernel_heads, allowed = 1 + has_photos, SHARE[has_photos] * seconds
     if svms + plan.kernel_heads * one_kernel > allowed:

@@ -1,6 +1,7 @@
 """Builds the stackers' training rows. A case is one item, held out in one view."""
 
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +14,12 @@ from features.target_rates import OutOfFoldRates, TargetRates, fit_rates, with_r
 from pipelines.fitting.blend import BlendFit, with_members_trained_once
 from pipelines.fitting.layers import write_problem
 from pipelines.fitting.state import Level1
+from pipelines.fitting.strangers import stranger_answers
 from pipelines.model.card import Blend
-from pipelines.model.evidence import (
-    Evidence,
-    blend,
-    gather_in_chunks,
-    member_answers,
-    with_familiarity,
-)
+from pipelines.model.evidence import Evidence, blend, gather_in_chunks, member_answers
 from stacking.cross_fit import Problem
 from stacking.policy import Answer, Truth
 from stacking.statistics import expected_clump
-from stacking.strangers import without_class
 from taxostack_core.data.folds import NEVER_HELD_OUT, NEVER_TRAINED_ON, joined, linked
 from taxostack_core.data.items import Items
 from taxostack_core.data.modalities import MODALITIES, Has
@@ -41,8 +36,6 @@ from taxostack_core.store.files import (
     write_json,
 )
 from taxostack_core.store.run_store import Run
-
-STRANGERS_PER_FOLD = 400  # A handful of slopes need no more.
 
 
 @dataclass(frozen=True)
@@ -148,24 +141,6 @@ def truth_of(items: Items, item: np.ndarray, view: np.ndarray) -> Truth:
     return Truth(items.catalog.labels[item], view, groups[case], clump[case])
 
 
-def _as_strangers(
-    observed: Observed, labels: np.ndarray, how: Blend, index: LabelIndex
-) -> tuple[TopK, Lookup]:
-    """Each item's whole class is taken out of the members' scores and of the training photos."""
-    some = ragged.sample_evenly(labels, STRANGERS_PER_FOLD)
-    observed = observed.take(some)
-    classes, neighbours = labels[some].repeat(np.diff(observed.offsets)), {}
-    scores = {name: without_class(top, classes) for name, top in observed.scores.items()}
-    top = blend(replace(observed, scores=scores), how, index.taxonomy).pooled(observed.offsets)
-    if APPEARANCE in index.banks:
-        bank, vectors = index.banks[APPEARANCE], observed.vectors[APPEARANCE][observed.photo]
-        parts = (
-            bank.look_up_without(vectors[r], classes[r]) for r in ragged.slices(len(classes), 256)
-        )
-        neighbours[APPEARANCE] = TopK.concatenate(list(parts))
-    return top, Lookup(observed.offsets, TopK.empty(len(classes)), neighbours)
-
-
 class _Builder:
     def __init__(self, run: Run, state: Level1, items: Items, pseudo: PseudoCases | None) -> None:
         self.run, self.state, self.items, self.pseudo = run, state, items, pseudo
@@ -175,26 +150,20 @@ class _Builder:
         self.chunks: list[Evidence] = []
 
     def build(self, folder: Path) -> None:
-        folds, (sample, views) = self.items.folds, self._sample()
+        folds, (sample, (*views, strangers)) = self.items.folds, self._sample()
         # The trees' seat for a member that was trained once is made for a mean.
         may_multiply = Has.TEXT in MODALITIES[self.state.modalities[0]] and all(
             member.scores for member in self.state.members
         )
         taxonomy = self.items.catalog.taxonomy
         blend_of = BlendFit(views, self.labels[sample], taxonomy, may_multiply).on
-        blocks, cases, lookups, answers, strangers = list(folds.blocks()), [], [], [], []
+        blocks, cases, lookups, answers = list(folds.blocks()), [], [], []
         with progress(f"Evidence, {self.state.modalities[0]}", len(blocks)) as advance:
             for number, (view, _, held) in enumerate(blocks):
                 if len(chosen := np.flatnonzero(held[sample])):
                     observed = replace(views[view].take(chosen), vectors=self._vectors(number))
                     how = blend_of(~held[sample])
-                    lookups.append(
-                        self._add_rows(observed, how, index := self.index(number, ~held))
-                    )
-                    if view == 0:
-                        strangers.append(
-                            _as_strangers(observed, self.labels[sample[chosen]], how, index)
-                        )
+                    lookups.append(self._add_rows(observed, how, self.index(number, ~held)))
                     blended = blend(observed, how, taxonomy).pooled(observed.offsets)
                     answers.append(member_answers(observed) | {"blend": blended})
                     cases.append(np.stack([sample[chosen], np.full(len(chosen), view)]))
@@ -202,8 +171,9 @@ class _Builder:
             how = blend_of(np.ones(len(sample), bool))
         item, view_of = np.hstack(cases)
         labels, fold = self.labels[item], folds.assignment[0, item]
+        whole = self.index(-1, self.labels >= 0)
         if self.pseudo:
-            self._add_rows(self.pseudo.observed, how, self.index(-1, self.labels >= 0))
+            self._add_rows(self.pseudo.observed, how, whole)
             labels = np.append(labels, self.pseudo.labels)
         candidates = Candidates.concatenate([chunk.candidates for chunk in self.chunks])
         of_rows = row_folds(candidates, fold, bool(self.pseudo and self.pseudo.level == 2))
@@ -215,9 +185,8 @@ class _Builder:
             "truth": truth_of(self.items, item, view_of),
             "lookup": Lookup.concatenate(lookups),
             "answers": {n: TopK.concatenate([part[n] for part in answers]) for n in answers[0]},
-            "strangers": with_familiarity(
-                TopK.concatenate([top for top, _ in strangers]),
-                Lookup.concatenate([near for _, near in strangers]),
+            "strangers": stranger_answers(
+                replace(strangers, vectors=self._vectors(-1)), self.labels[sample], how, whole
             ),
             "candidates": candidates,
             "priors": {n: np.concatenate([part[n].values for part in priors]) for n in priors[0]},
@@ -233,18 +202,21 @@ class _Builder:
         write_arrays(folder / "cases", flatten(arrays))
 
     def _sample(self) -> tuple[np.ndarray, list[Observed]]:
-        """Items that every member has held out, with the members' scores in each view."""
+        """Items that every member has held out, with the members' scores in each view.
+
+        The last is that of strangers, for which a member without such scores gives its first.
+        """
         state, catalog, scan = self.state, self.items.catalog, self.items.scan
         needs = MODALITIES[state.modalities[0]]
         among = needs.within(catalog.parts)
         sample = self.items.folds.sample(state.plan.stack_items, state.config.seed, among)
         rows = ragged.select(catalog.offsets, sample if Has.PHOTOS in needs else sample[:0])[1]
         shown = Observed.of(catalog.take(sample).only(needs), scan.hashes[rows], scan.photo[rows])
-        views = [replace(shown, scores={}) for _ in range(self.items.folds.views)]
+        views = [replace(shown, scores={}) for _ in range(self.items.folds.views + 1)]
         covered = np.ones(len(sample), bool)
         for member in self.scored:
             card = member.card
-            for view, file in zip(views, member.scores, strict=True):
+            for view, file in zip(views, cycle(member.scores)):
                 scores = TopK(**read_arrays(self.run.units / file))[
                     sample if card.scores_items else rows
                 ]

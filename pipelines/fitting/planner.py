@@ -27,7 +27,7 @@ from taxostack_core.runtime.pace import core_pace, matrix_pace
 SIZES = (224, 208, 192, 176, 160, 144, 128, 112, 96, 64, 48, 32)
 # On thumbnails, a smaller ConvNeXt is no better than the MobileNet that takes as long.
 LEAST_MAIN_SIZE = 96
-SLACK = 1.1  # A margin on measured speeds.
+SLACK, GUESS_DOUBT = 1.1, 1.25  # Margins on measured speeds, and on guessed ones.
 # First guesses (see runtime/pace.py): to export and quantise ConvNeXt-T, and to train ResNet-18 on
 # a 224-pixel photo.
 PREPARING_SECONDS, TRAINING_SECONDS = 9, 0.085
@@ -163,21 +163,24 @@ class Planner:
             0 if self.on_gpu else PHOTO_GIGAFLOPS * seconds_per_gigaflop()
         )
         at_224 = step.cost * unit
+        # The first trunk's size is worth more than the trees, and than the kernel head.
+        trees = max(plan.stack_seconds - costs.least_stack_seconds(plan.stack_items), 0)
+        spare = trees / 3 if plan.trunks else trees + plan.head_seconds
         for size in sizes:
             is_last_resort = not step.least and size == sizes[-1]
-            if (
-                self._seconds(at_224, size) + preparing > self._left(plan) * share
-                and not is_last_resort
-            ):
+            # So much hangs on the main trunk that a guess must be far off to rule it out.
+            doubt = GUESS_DOUBT if step == MAIN and size == sizes[-1] else 1
+            guess = (self._seconds(at_224, size) + preparing) / doubt
+            if guess > self._left(plan) * share + min(spare, trees) / 2 and not is_last_resort:
                 continue
             runner, seconds = self.runner(self._spec(step, size)), 0.0
             if self.deadline.is_set:
                 at_224 = runner.seconds_per_photo() / _work(size)
                 seconds = self._seconds(at_224, size)
-            # Preparing another size would cost more than a small overrun takes from the trees.
-            overrun = min(preparing, plan.stack_seconds / 3)
-            if seconds <= self._left(plan) * share + overrun or is_last_resort:
-                plan.stack_seconds -= min(max(seconds - self._left(plan), 0), overrun)
+            if seconds <= self._left(plan) * share + spare or is_last_resort:
+                if (overrun := max(seconds - self._left(plan), 0)) > trees:
+                    plan.dear_heads, plan.head_seconds = False, 0
+                plan.stack_seconds -= min(overrun, trees)
                 plan.trunks.append(runner.spec)
                 plan.trunk_seconds.append(seconds)
                 self._unit_seconds = at_224 if step == MAIN else self._unit_seconds

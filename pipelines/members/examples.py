@@ -8,6 +8,7 @@ import numpy as np
 
 from pipelines.members.text import TextFeatures, TextModel
 from taxostack_core.data.details import Details
+from taxostack_core.data.folds import whole_classes
 from taxostack_core.data.modalities import Has
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.ngrams import Sparse
@@ -29,6 +30,7 @@ class Examples:
     is_stacked: np.ndarray
     # Of each item's photos among the training set's rows.
     offsets: np.ndarray
+    class_count: int
     text: TextModel | None
     sentences: ByRow
 
@@ -42,10 +44,12 @@ class Examples:
         return np.flatnonzero(parts.within(self.parts))
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each view's folds, as a mask of held-out items."""
+        """Masks of held-out items: each view's folds, and then the strangers, as a last view."""
         for view, folds in enumerate(self.folds):
             for fold in np.unique(folds[folds >= 0]):
                 yield view, folds == fold
+        for held in whole_classes(self.labels, self.class_count):
+            yield len(self.folds), held & (self.folds[0] >= 0)
 
     def sample(self, items: np.ndarray, limit: int) -> np.ndarray:
         """Small classes stay whole."""

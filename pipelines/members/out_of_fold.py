@@ -32,6 +32,8 @@ def held_out_scores(
             logits_of = next(fits)
             if len(rows := np.flatnonzero(held)):
                 of_blocks.append((scores[view], rows, logits_of))
+            # Strangers are always wrong, whatever the temperature.
+            if len(rows) and view < len(scores) - 1:
                 probe = rows[ragged.sample(len(rows), TEMPERATURE_ROWS)]
                 logits.append(logits_of(probe))
                 truth.append(labels[probe])
@@ -48,7 +50,7 @@ def held_out_items(
     title: str, examples: Examples, needs: Has, fits: Iterator[Logits]
 ) -> tuple[list[TopK], float]:
     """For a member of whole items, which scores those that have what it `needs`."""
-    scores = [TopK.empty(len(examples.labels)) for _ in examples.folds]
+    scores = [TopK.empty(len(examples.labels)) for _ in range(len(examples.folds) + 1)]
     scored = examples.is_stacked & needs.within(examples.parts)
     blocks = [(view, held & scored) for view, held in examples.blocks()]
     return scores, held_out_scores(title, blocks, fits, examples.labels, scores)

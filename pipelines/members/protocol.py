@@ -29,7 +29,10 @@ Curve = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class MemberFit:
-    """`scores` has the held-out scores of each view; a member that was trained once has none."""
+    """`scores` has the held-out scores of each view; a member that was trained once has none.
+
+    One more may follow, for the items of classes that were held out whole.
+    """
 
     card: "Member"
     scores: list[TopK]
@@ -81,7 +84,7 @@ class Member(BaseModel, frozen=True):
     """A fitted member's card, as model.json stores it. Fields that end in `part` name its files."""
 
     # Of what its jobs leave in the run.
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     scores_items: ClassVar[bool] = False
     learns_pseudo_labels: ClassVar[bool] = False
     kind: str

@@ -14,7 +14,7 @@ from pipelines.members.text import TextCard, TextModel
 from taxostack_core.config import Config
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.details import Details
-from taxostack_core.data.folds import NEVER_HELD_OUT
+from taxostack_core.data.folds import NEVER_HELD_OUT, whole_classes
 from taxostack_core.data.items import Items, PhotoLabels
 from taxostack_core.data.modalities import MODALITIES, modalities_of
 from taxostack_core.numeric import ragged
@@ -101,6 +101,7 @@ class TrainingSet:
             ),
             is_stacked=is_stacked,
             offsets=ragged.offsets_of(np.concatenate([np.diff(c.offsets) for c in catalogs])),
+            class_count=self.class_count,
             text=text,
             sentences=Chained(sentences, later) if later else sentences,
         )
@@ -136,9 +137,11 @@ class TrainingSet:
         return SideBySide([of(trunk) for trunk in trunks])
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each view's folds in the order of Folds.blocks, as a mask of held-out rows."""
+        """Masks of held-out rows: those of Folds.blocks, and then the strangers, as a last view."""
         for view, fold, _ in self.items.folds.blocks():
             yield view, self.rows.folds[view] == fold
+        for held in whole_classes(self.rows.labels, self.class_count):
+            yield self.items.folds.views, held & (self.rows.folds[0] >= 0)
 
     def empty_scores(self) -> list[TopK]:
-        return [TopK.empty(len(self.items.scan.photo)) for _ in range(self.items.folds.views)]
+        return [TopK.empty(len(self.items.scan.photo)) for _ in range(self.items.folds.views + 1)]

@@ -73,3 +73,9 @@ def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The finest grouping that keeps the groups of both together."""
     items = np.arange(len(first))
     return linked(len(first), np.tile(items, 2), np.concatenate([first, second + first.max() + 1]))
+
+
+def whole_classes(labels: np.ndarray, class_count: int) -> list[np.ndarray]:
+    """Two masks, each of a quarter of the classes. Held out, their items are strangers."""
+    quarter = np.random.default_rng(0).permutation(class_count)[labels] % 4
+    return [quarter == 0, quarter == 1]

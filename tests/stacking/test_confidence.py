@@ -157,7 +157,7 @@ def test_a_batch_of_strangers_is_refused_though_the_model_is_sure():
         return is_ok[is_stranger].sum() / 600, is_ok[~is_stranger].mean()
 
     strangers, known = share_accepted(np.arange(900) < 600)
-    assert strangers < 0.05 and known > 0.25
+    assert strangers < 0.1 and known > 0.25
     assert share_accepted(np.zeros(900, bool))[1] > 0.95
 
 
