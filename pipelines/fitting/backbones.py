@@ -28,10 +28,6 @@ class Step(NamedTuple):
 
 QUICK = Step(MOBILENET, cost=0.12)
 MAIN = Step(CONVNEXT, least=0.5)
-# By gain for their cost on held-out items (see docs/results.md). SigLIP 2's is unmeasured.
-FURTHER = (
-    Step(DINO_SMALL, cost=1.25, least=0.7),
-    Step(CONVNEXT, least=0.85, crop=0.875),
-    Step(DINO_BASE, cost=4, least=0.7),
-    Step(SIGLIP, cost=3, least=1),
-)
+# By gain for their cost on held-out items (see docs/results.md).
+FURTHER = Step(DINO_SMALL, cost=1.25, least=0.7), Step(CONVNEXT, least=0.85, crop=0.875)
+LARGE = Step(DINO_BASE, cost=4, least=0.7), Step(SIGLIP, cost=3, least=1)

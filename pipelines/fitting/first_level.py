@@ -1,5 +1,7 @@
 """Carries out level 1: the plan, trunks, folds and members, in that order. It imports torch."""
 
+from dataclasses import replace
+
 from cnn import ranks
 from cnn.backbone import fetch_weights
 from cnn.devices import pick_device
@@ -13,7 +15,7 @@ from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import require_additions_kept
 from pipelines.fitting.text import prepare_text
 from pipelines.fitting.training_data import read_training_photos, thin_classes
-from pipelines.fitting.trial import why_to_stop
+from pipelines.fitting.trial import Trial
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
 from pipelines.members.training_set import FittedText, TrainingSet
@@ -59,7 +61,9 @@ class Level1Fit:
         run, config, scanned = self.run, self.config, self.scanned
         includes = require_additions_kept(run, scanned, self.placeholders)
         text, notes = prepare_text(run, scanned.catalog, config, self.deadline)
-        plan = self._plan(text)
+        sizes = scanned.catalog, len(scanned.pixels), scanned.pixels.size
+        planner = Planner(config, *sizes, self.device.type != "cpu", self.deadline, self.runner)
+        plan = self._plan(planner, text)
         notes += [*restating_columns(scanned.catalog), *thin_classes(scanned.catalog)]
         first = plan.trunks[: len(plan.trunks) - plan.spare_trunks]
         trunks = {plan.name_of(spec): self.runner(spec).features(Deadline()) for spec in first}
@@ -71,7 +75,7 @@ class Level1Fit:
             )
         outside = {f"outside {file.name}": file.scores[scanned.readable] for file in self.outside}
         data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside, text)
-        notes += [*plan.notes, *self._add_spare_trunks(data)]
+        plan = (data := self._with_further_steps(data, planner)).plan
         members, late = fit_members(data, self.deadline.less(plan.stack_seconds))
         run.drop_units("photos", keep={scanned.folder})
         return Level1(
@@ -83,7 +87,7 @@ class Level1Fit:
             text=text,
             modalities=tuple(data.modalities),
             members=members,
-            notes=notes + late,
+            notes=notes + plan.notes + late,
             placeholders=self.placeholders,
             includes=includes,
         )
@@ -98,10 +102,8 @@ class Level1Fit:
     def _download(self, spec: Backbone) -> None:
         self.download_seconds += seconds_of(lambda: fetch_weights(spec))
 
-    def _plan(self, text: FittedText | None) -> Plan:
-        config, pixels, on_gpu = self.config, self.scanned.pixels, self.device.type != "cpu"
-        sizes = self.scanned.catalog, len(pixels), pixels.size
-        planner = Planner(config, *sizes, on_gpu, self.deadline, self.runner)
+    def _plan(self, planner: Planner, text: FittedText | None) -> Plan:
+        config, pixels = self.config, self.scanned.pixels
         asked = config.model_dump(include=PLANNED_FROM)
         unit = self.run.unit("plan", asked, pixels.key, text, self.device.type, version=4)
         plan = Plan.model_validate(unit.value(planner.plan)) if unit.is_done else planner.plan()
@@ -135,23 +137,40 @@ class Level1Fit:
             say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
         return plan
 
-    def _add_spare_trunks(self, data: TrainingSet) -> list[str]:
-        """While they gain and there is time. Otherwise the plan ends there, with a note."""
-        plan, done = data.plan, len(data.trunks)
+    def _with_further_steps(self, data: TrainingSet, planner: Planner) -> TrainingSet:
+        """The spare trunks, and then whatever the time that they leave allows."""
+        plan = data.plan
+        if not plan.is_open or not self._run_spare_trunks(data):
+            return data
+        are_vits_good = Trial(data).are_vits_good()
+        unit = self.run.unit("plan", plan, are_vits_good, version=1)
+        longer = Plan.model_validate(unit.value(lambda: planner.extended(plan, are_vits_good)))
+        more = [*longer.trunks[len(plan.trunks) :], *longer.networks[len(plan.networks) :]]
+        if more:
+            say(f"There is also time for {', '.join(map(longer.name_of, more))}")
+        self._run_spare_trunks(data := replace(data, plan=longer))
+        return data
+
+    def _run_spare_trunks(self, data: TrainingSet) -> bool:
+        """False if one could gain nothing or had no time. The plan then ends there, with a note."""
+        plan = data.plan
         # A trunk that is nearly done is worth more than the trees.
         later = plan.text_seconds + plan.head_seconds + least_stack_seconds(plan.stack_items)
-        for spec in plan.trunks[done:]:
+        for spec in (*plan.trunks[len(data.trunks) :], None):
+            if reason := Trial(data).why_to_stop():
+                plan.networks = []
+                plan.notes.append(f"Stopped early: {reason}.")
+                return False
             try:
-                if not (reason := why_to_stop(data)):
-                    data.trunks[plan.name_of(spec)] = self.runner(spec).features(
-                        self.deadline.less(later)
-                    )
-                    continue
+                if spec:
+                    runner = self.runner(spec)
+                    data.trunks[plan.name_of(spec)] = runner.features(self.deadline.less(later))
             except OutOfTime:
-                reason = "it ran more slowly than measured"
-            plan.networks = []
-            return [f"Stopped before {spec.title}: {reason}."]
-        return []
+                plan.notes.append(
+                    f"{runner.spec.title} ran more slowly than measured, and was left out."
+                )
+                return False
+        return True
 
 
 def fit_level1(

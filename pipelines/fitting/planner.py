@@ -1,7 +1,7 @@
 """Chooses members that fit the time limit, from speeds measured on this machine."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from cnn.quantise import seconds_per_gigaflop
@@ -9,6 +9,7 @@ from pipelines.fitting import costs
 from pipelines.fitting.backbones import (
     CDISCOUNT_BACKBONES,
     FURTHER,
+    LARGE,
     LAST_STAGE_FROZEN,
     MAIN,
     QUICK,
@@ -39,6 +40,7 @@ STACK_SHARE, KERNEL_SHARE, SMALL_NETWORK_SHARE = 0.15, 0.2, 0.6  # By judgement.
 # From this many photos one network, without a sample of them, does for all folds.
 MANY_PHOTOS = 10_000
 MOST_KERNEL_CLASSES = 1_000  # Three of its landmarks each.
+UNUSED_SHARE = 0.2  # Of the limit. A fit that leaves more says why.
 FEWEST_EPOCHS = 3  # For a network that starts from a fitted head.
 
 
@@ -132,17 +134,35 @@ class Planner:
             plan.trunks.reverse()
             plan.trunk_seconds.reverse()
             plan.weak_trunks = 1
-        for step in FURTHER if self.deadline.is_set else ():
+        plan.is_open = self.deadline.is_set
+        self._add_spare(plan, FURTHER if plan.is_open else ())
+
+    def extended(self, plan: Plan, are_vits_good: bool) -> Plan:
+        """With what fits in the time that is really left, now that its trunks have run."""
+        plan, main = plan.model_copy(deep=True), plan.trunks[plan.weak_trunks]
+        self._unit_seconds = (
+            plan.trunk_seconds[plan.weak_trunks] / self.photos / _work(main.size) / SLACK
+        )
+        plan.spent_seconds, tried = sum(plan.trunk_seconds), {(t.name, t.crop) for t in plan.trunks}
+        steps = (*FURTHER, *(LARGE if are_vits_good else ()))
+        self._add_spare(plan, [step for step in steps if (step.name, step.crop) not in tried])
+        if self.config.preset == "auto":
+            self._add_tuning(plan, main)
+        if not plan.networks and self._left(plan) > UNUSED_SHARE * (self.config.time_limit or 0):
+            vits = "" if are_vits_good else "DINOv2 is far behind ConvNeXt on held-out photos, and "
+            plan.notes.append(f"Stopped early: {vits}the next step would take too long.")
+        return plan
+
+    def _add_spare(self, plan: Plan, steps: Iterable[Step]) -> None:
+        for step in steps:
             try:
                 plan.spare_trunks += self._add_trunk(plan, step)
             except UserError:
                 plan.notes.append(f"{step.name} could not be downloaded, and was skipped.")
-        if self.config.preset == "auto":
-            self._add_tuning(plan, main)
 
     def _left(self, plan: Plan) -> float:
         others = plan.stack_seconds + plan.text_seconds + plan.head_seconds + plan.network_seconds
-        return self.deadline.left - others - sum(plan.trunk_seconds)
+        return self.deadline.left - others - sum(plan.trunk_seconds) + plan.spent_seconds
 
     @property
     def _full_size(self) -> int:
@@ -205,9 +225,9 @@ class Planner:
         """A CPU can afford only the last blocks, on cached input."""
         can_split = not self.on_gpu and ("vit" in trunk.name or "convnext" in trunk.name)
         frozen, is_one = LAST_STAGE_FROZEN * can_split, self.photos >= MANY_PHOTOS
-        # Training costs about three forward passes a photo, at half the speed of int8.
+        # Training costs about three forward passes a photo, and a CPU's int8 is quicker.
         epochs = FEWEST_EPOCHS * (1 if is_one else self.config.folds.count - 1)
-        passes = (1 + 3 * (1 - frozen) * epochs) * (1 if self.on_gpu else 2)
+        passes = (1 + 3 * (1 - frozen) * epochs) * (1 if self.on_gpu else 1.5)
         if passes * plan.trunk_seconds[plan.trunks.index(trunk)] + 30 < self._left(plan):
             plan.networks += [_tuned(trunk, frozen=frozen, mode="holdout" if is_one else "kfold")]
 

@@ -17,6 +17,9 @@ class Plan(BaseModel):
     weak_trunks: int = 0
     # The last ones, which may be given up. If there are any, so may the networks.
     spare_trunks: int = 0
+    # Whether it may be extended once its trunks have run, and the seconds of those that have.
+    is_open: bool = False
+    spent_seconds: float = 0
     networks: list[Network] = []
     # Kept for them while trunks are planned.
     network_seconds: float = 0

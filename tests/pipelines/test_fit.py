@@ -277,7 +277,7 @@ class TimedRunner:
         return seconds * (0.1 + 0.9 * (self.spec.size / 224) ** 2)
 
 
-def plan_for(photos=2640, side=224, on_gpu=False, **settings):
+def plan_for(photos=2640, side=224, on_gpu=False, are_vits_good=True, **settings):
     config = load_config(**settings)
     deadline = Deadline.after(config.time_limit)
     with pytest.MonkeyPatch.context() as patch:
@@ -285,9 +285,11 @@ def plan_for(photos=2640, side=224, on_gpu=False, **settings):
             for pace in ("core_pace", "matrix_pace"):
                 patch.setattr(f"pipelines.fitting.{module}.{pace}", lambda: 0.6)
         patch.setattr("pipelines.fitting.planner.seconds_per_gigaflop", lambda: 1e-3)
-        return Planner(
-            config, Catalog.of_uploads([[]] * photos), photos, side, on_gpu, deadline, TimedRunner
-        ).plan()
+        catalog = Catalog.of_uploads([[]] * photos)
+        planner = Planner(config, catalog, photos, side, on_gpu, deadline, TimedRunner)
+        plan = planner.plan()
+        planner.deadline = deadline.less(sum(plan.trunk_seconds))
+        return planner.extended(plan, are_vits_good) if plan.is_open else plan
 
 
 def test_plans_fit_the_limit_and_grow_with_it():
@@ -299,6 +301,8 @@ def test_plans_fit_the_limit_and_grow_with_it():
     assert [trunk.crop < 1 for trunk in plans[600].trunks] == [False, False, False, True, False]
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
     assert "siglip" in plans[6000].notes[0]
+    without_vits = plan_for(time_limit=600, are_vits_good=False)
+    assert len(without_vits.trunks) == 4 and "far behind" in without_vits.notes[0]
 
 
 @pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
@@ -318,7 +322,7 @@ def test_a_fit_stops_when_a_trial_leaves_nothing_to_gain(tmp_path, monkeypatch):
     settings = QUICK | {"trunks": None, "pretrained": False, "image_size": 32, "time_limit": 900}
     card = taxostack.fit(tmp_path / "data", tmp_path / "run", config=settings).card
     assert list(card.trunks) == ["test_resnet@32"] and len(card.members) == 2
-    assert "Stopped before test_convnext@32: no held-out photo is wrong." in card.summary.notes
+    assert "Stopped early: no held-out photo is wrong." in card.summary.notes
 
 
 def test_presets():
