@@ -149,8 +149,8 @@ class Planner:
         if self.config.preset == "auto":
             self._add_tuning(plan, main)
         if not plan.networks and self._left(plan) > UNUSED_SHARE * (self.config.time_limit or 0):
-            vits = "" if are_vits_good else "DINOv2 is far behind ConvNeXt on held-out photos, and "
-            plan.notes.append(f"Stopped early: {vits}the next step would take too long.")
+            vits = "" if are_vits_good else ", but DINOv2, which is far behind on held-out photos"
+            plan.notes.append(f"No further trunk or network fits the time{vits}.")
         return plan
 
     def _add_spare(self, plan: Plan, steps: Iterable[Step]) -> None:

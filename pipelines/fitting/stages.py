@@ -21,8 +21,8 @@ from taxostack_core.runtime.processes import with_torch_isolated
 from taxostack_core.store.files import digest
 from taxostack_core.store.run_store import Run, claim_run
 
-# For calibration, the report and leaving the interpreter.
-CLOSING_SECONDS = 3
+# For the report and leaving the interpreter, and to calibrate each modality.
+CLOSING_SECONDS, MODALITY_SECONDS = 2, 1.5
 FALLBACK_SHARE_OF_TIME = 0.25  # By judgement.
 
 
@@ -108,4 +108,4 @@ def fit_all(
 ) -> ModelCard:
     with level1(data, out, config, unlabelled, started) as (run, state):
         deadline = Deadline.after(state.config.time_limit, started)
-        return fit_stack(run, state, deadline.less(CLOSING_SECONDS))
+        return fit_stack(run, state, deadline.less(CLOSING_SECONDS + MODALITY_SECONDS * len(state.modalities)))
