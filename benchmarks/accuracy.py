@@ -11,14 +11,12 @@ from benchmarks.cases import Case
 from benchmarks.datasets import prepare
 from benchmarks.measure import markdown
 
-# A second limit is about the probe's time.
 LIMITS = {
     "grocery": (600, 60),
-    "caltech": (600, 150),
-    "fashion": (600, 60),
-    "myntra-photos": (600,),
-    "listings-photos": (600,),
-    "luma": (60, 12),
+    "caltech": (150,),
+    "fashion": (120,),
+    "listings-photos": (300,),
+    "luma": (60,),
     "repeats": (60,),
     "eth": (60,),
 }
@@ -147,7 +145,6 @@ def main(
     fashion: Path | None = None,
     luma: Path | None = None,
     eth: Path | None = None,
-    myntra: Path | None = None,
     listings: Path | None = None,
     autogluon_python: Path | None = None,
 ) -> None:
@@ -159,7 +156,6 @@ def main(
         "luma": luma,
         "repeats": fashion,
         "eth": eth,
-        "myntra-photos": myntra,
         "listings-photos": listings,
     }
     data = {name: prepare(name, source, work) for name, source in sources.items() if source}

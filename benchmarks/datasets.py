@@ -104,7 +104,7 @@ def eth(source: Path, work: Path) -> Splits:
 
 RECIPES = {f.__name__: f for f in (caltech, fashion, luma, repeats, eth)}
 RECIPES |= dict.fromkeys(("grocery", "listings", "myntra"), as_given)
-RECIPES |= dict.fromkeys(("listings-photos", "myntra-photos"), photos_alone)
+RECIPES["listings-photos"] = photos_alone
 
 
 def prepare(name: str, source: Path, work: Path) -> Path:

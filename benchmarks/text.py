@@ -15,6 +15,7 @@ from benchmarks.measure import markdown
 LIMITS = {"listings": (300, 30), "myntra": (300,)}
 # Myntra's photos are 60 x 80 pixels.
 RECIPE_SIZES = {"listings": 224, "myntra": 64}
+ALONE = {"listings": ("text", "photos"), "myntra": ("text",)}
 LEFT_OUT = {"text": ["image"], "photos": ["title", "description", "price"]}
 
 
@@ -73,8 +74,8 @@ def main(
     cases = [Case(folder, seconds) for name, folder in data.items() for seconds in LIMITS[name]]
     for table in (ablation, precision):
         print(markdown([table(case) for case in cases]))
-    longest = [Case(folder, LIMITS[name][0]) for name, folder in data.items()]
-    print(markdown([missing_parts(case, part) for case in longest for part in LEFT_OUT]))
+    longest = {name: Case(folder, LIMITS[name][0]) for name, folder in data.items()}
+    print(markdown([missing_parts(longest[name], part) for name in data for part in ALONE[name]]))
     print(markdown([headline(case, autogluon_python) for case in cases]))
 
 

@@ -40,6 +40,7 @@ STACK_SHARE, KERNEL_SHARE, SMALL_NETWORK_SHARE = 0.15, 0.2, 0.6  # By judgement.
 # From this many photos one network, without a sample of them, does for all folds.
 MANY_PHOTOS = 10_000
 MOST_KERNEL_CLASSES = 1_000  # Three of its landmarks each.
+QUICK_SHARE_WITH_TEXT = 0.6  # Its size adds little then, and the text heads' time is a guess.
 UNUSED_SHARE = 0.2  # Of the limit. A fit that leaves more says why.
 FEWEST_EPOCHS = 3  # For a network that starts from a fitted head.
 
@@ -127,7 +128,7 @@ class Planner:
         if self.config.preset == "auto":
             self._add_small_network(plan)
         if not self._add_trunk(plan, MAIN):
-            self._add_trunk(plan, QUICK)
+            self._add_trunk(plan, QUICK, QUICK_SHARE_WITH_TEXT if plan.text_seconds else 1)
             return
         main = plan.trunks[0]
         if main.size == self._full_size and self._add_trunk(plan, QUICK._replace(least=1), 0.3):

@@ -108,4 +108,6 @@ def fit_all(
 ) -> ModelCard:
     with level1(data, out, config, unlabelled, started) as (run, state):
         deadline = Deadline.after(state.config.time_limit, started)
-        return fit_stack(run, state, deadline.less(CLOSING_SECONDS + MODALITY_SECONDS * len(state.modalities)))
+        return fit_stack(
+            run, state, deadline.less(CLOSING_SECONDS + MODALITY_SECONDS * len(state.modalities))
+        )
