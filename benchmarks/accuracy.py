@@ -13,14 +13,12 @@ from benchmarks.measure import markdown
 
 LIMITS = {
     "grocery": (600, 60),
-    "caltech": (150,),
+    "caltech": (120,),
     "fashion": (120,),
-    "listings-photos": (300,),
     "luma": (60,),
     "repeats": (60,),
     "eth": (60,),
 }
-AUTOGLUON_LIMITS = {"grocery": 600, "caltech": 120, "fashion": 120, "luma": 60}
 TARGETS = (0.9, 0.95)
 # For each set with peers: the probe's backbone and size, the best that fit the time.
 PROBES = {
@@ -45,7 +43,7 @@ def has_peers(case: Case) -> bool:
 def best_peer(python: Path, case: Case) -> dict[str, Any]:
     backbones = [MOBILENET] + [CONVNEXT] * (case.name in AUTOGLUON_TRIES_CONVNEXT)
     return max(
-        (autogluon(python, case.data, AUTOGLUON_LIMITS[case.data.name], b) for b in backbones),
+        (autogluon(python, case.data, case.seconds, b) for b in backbones),
         key=lambda r: r["accuracy"],
     )
 
@@ -145,7 +143,6 @@ def main(
     fashion: Path | None = None,
     luma: Path | None = None,
     eth: Path | None = None,
-    listings: Path | None = None,
     autogluon_python: Path | None = None,
 ) -> None:
     """Results are kept in WORK, so a second call does only what is missing."""
@@ -156,7 +153,6 @@ def main(
         "luma": luma,
         "repeats": fashion,
         "eth": eth,
-        "listings-photos": listings,
     }
     data = {name: prepare(name, source, work) for name, source in sources.items() if source}
     cases = {f"{name}-{s}": Case(folder, s) for name, folder in data.items() for s in LIMITS[name]}

@@ -26,12 +26,6 @@ def as_given(source: Path, work: Path) -> Splits:
     return splits
 
 
-def photos_alone(source: Path, work: Path) -> Splits:
-    return {
-        split: table[["id", "image", "label"]] for split, table in as_given(source, work).items()
-    }
-
-
 def caltech(source: Path, work: Path) -> Splits:
     splits = {}
     for split in ("train", "test"):
@@ -104,7 +98,6 @@ def eth(source: Path, work: Path) -> Splits:
 
 RECIPES = {f.__name__: f for f in (caltech, fashion, luma, repeats, eth)}
 RECIPES |= dict.fromkeys(("grocery", "listings", "myntra"), as_given)
-RECIPES["listings-photos"] = photos_alone
 
 
 def prepare(name: str, source: Path, work: Path) -> Path:

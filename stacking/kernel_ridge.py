@@ -15,7 +15,7 @@ from taxostack_core.runtime.threads import threads
 
 LANDMARKS = 3_000
 MOST_EXAMPLES = 40_000  # 480 MB of features.
-JITTER = 1e-3
+JITTER = 1e-3  # Repeated landmarks would make the system singular.
 
 
 class Rows(NamedTuple):
@@ -51,35 +51,41 @@ class Landmarks:
         return products
 
 
-class KernelRidge:
-    """Maps rows to features whose inner products are the kernel, and regresses on those."""
-
-    def __init__(self, rows: Rows) -> None:
-        from scipy.linalg import cholesky, lapack
-
-        self.landmarks = Landmarks.of(rows)
-        among = self.landmarks.kernel(rows).astype(np.float64)
-        among[np.diag_indices_from(among)] += JITTER
-        factor = cholesky(among, overwrite_a=True, check_finite=False)
-        self.whitening = lapack.dtrtri(factor, overwrite_c=True)[0].astype(np.float32)
-
-    def features(self, rows: Rows) -> np.ndarray:
-        return self.landmarks.kernel(rows) @ self.whitening
-
-    def on_landmarks(self, weights: np.ndarray) -> np.ndarray:
-        """Weights on the features, as weights on the kernel."""
-        return self.whitening @ weights
-
-
 def ridge_weights(
-    features: np.ndarray, targets: Sparse, left_out: Iterable[np.ndarray], ridge: float
+    kernel: np.ndarray,
+    marks: np.ndarray,
+    targets: Sparse,
+    left_out: Iterable[np.ndarray],
+    ridge: float,
 ) -> Iterator[np.ndarray]:
-    """One fit for each mask of rows to leave out, from the total minus those rows."""
+    """`kernel` is rows x landmarks, which are the rows `marks`, in order.
+
+    There is a fit for each mask of rows to leave out. They stop being landmarks too, or their
+    scores would be noisier than any new row's.
+    """
     from scipy.linalg import cho_factor, cho_solve
 
-    gram, sums = features.T @ features, targets.T @ features
-    gram[np.diag_indices_from(gram)] += ridge
-    for rows in map(np.flatnonzero, left_out):
-        out = features[rows]
-        factor = cho_factor((gram - out.T @ out).T, overwrite_a=True, check_finite=False)
-        yield cho_solve(factor, (sums - targets[rows].T @ out).T, check_finite=False)
+    def gram(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """In float64, since it squares the kernel's condition number."""
+        total = np.zeros((len(columns),) * 2)
+        for part in ragged.slices(len(rows), 4096):
+            block = kernel[rows[part]].take(columns, axis=1).astype(np.float64)
+            total += block.T @ block
+        return total
+
+    is_exact, everything, among = len(kernel) == len(marks), np.arange(len(marks)), kernel[marks]
+    whole = among if is_exact else gram(np.arange(len(kernel)), everything) + ridge * among
+    for rows in left_out:
+        kept, known = np.flatnonzero(~rows[marks]), np.flatnonzero(~rows)
+        system = whole[kept].take(kept, axis=1)
+        if is_exact:
+            sums = targets[known].toarray()
+        else:
+            system -= gram(np.flatnonzero(rows), kept)
+            sums = (targets.multiply(~rows[:, None]).T.tocsr() @ kernel).T[kept]
+        system[np.diag_indices_from(system)] += ridge if is_exact else JITTER
+        weights = np.zeros((len(among), targets.shape[1]), np.float32)
+        if len(kept):
+            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+            weights[kept] = cho_solve(factor, sums, check_finite=False)
+        yield weights

@@ -16,14 +16,7 @@ from pipelines.members.out_of_fold import Logits, held_out_items
 from pipelines.members.protocol import Member, MemberFit, MemberJob
 from pipelines.members.text import TextFeatures
 from pipelines.members.training_set import TrainingSet
-from stacking.kernel_ridge import (
-    LANDMARKS,
-    MOST_EXAMPLES,
-    KernelRidge,
-    Landmarks,
-    Rows,
-    ridge_weights,
-)
+from stacking.kernel_ridge import LANDMARKS, MOST_EXAMPLES, Landmarks, Rows, ridge_weights
 from taxostack_core.data.modalities import BOTH, Has
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.ngrams import Sparse, sparse_arrays, sparse_of
@@ -139,13 +132,14 @@ def _fit(data: TrainingSet, name: str, trunks: list[str], _: Deadline) -> Member
         return _rows(features, examples.details.numbers[some], quantiles, *photos)
 
     # With more items than landmarks, a repeated text would waste one.
-    distinct = items[np.sort(np.unique(examples.details.keys[items], return_index=True)[1])]
-    marks = examples.sample(distinct if len(distinct) > LANDMARKS else items, LANDMARKS)
-    ridge = KernelRidge(rows_of(marks, examples.features(marks)))
+    places = np.sort(np.unique(examples.details.keys[items], return_index=True)[1])
+    places = places if len(places) > LANDMARKS else np.arange(len(items))
+    marks = places[ragged.sample_evenly(examples.labels[items[places]], LANDMARKS)]
+    landmarks = Landmarks.of(rows_of(items[marks], examples.features(items[marks])))
 
     def described(some: np.ndarray) -> tuple[np.ndarray, TopK]:
         features = examples.features(some)
-        return ridge.features(rows_of(some, features)), text.name_scores(features)
+        return landmarks.kernel(rows_of(some, features)), text.name_scores(features)
 
     features, names = np.empty((len(items), len(marks)), np.float32), TopK.empty(len(items))
     for part in ragged.slices(len(items), 2048):
@@ -153,7 +147,7 @@ def _fit(data: TrainingSet, name: str, trunks: list[str], _: Deadline) -> Member
     truth = _sparse(TopK.certain(examples.labels[items]), class_count)
     targets = truth - np.float32(NAME_PRIOR) * _sparse(names, class_count)
     left_out = [held[items] for _view, held in examples.blocks()]
-    fits = ridge_weights(features, targets, [*left_out, np.zeros(len(items), bool)], RIDGE)
+    fits = ridge_weights(features, marks, targets, [*left_out, np.zeros(len(items), bool)], RIDGE)
 
     def logits_of(weights: np.ndarray) -> Logits:
         def logits(held: np.ndarray) -> np.ndarray:
@@ -165,7 +159,7 @@ def _fit(data: TrainingSet, name: str, trunks: list[str], _: Deadline) -> Member
         return logits
 
     scores, temperature = held_out_items(name, examples, _needs(trunks), map(logits_of, fits))
-    head = _Head(ridge.landmarks, quantiles, ridge.on_landmarks(next(fits)))
+    head = _Head(landmarks, quantiles, next(fits))
     part_name = data.run.parts.put_arrays(head.arrays())
     card = KernelMember(name=name, trunks=trunks, temperature=temperature, part=part_name)
     return MemberFit(card, scores)

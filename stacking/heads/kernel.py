@@ -7,14 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from stacking.heads.protocol import Head, HeadData, HeadFit
-from stacking.kernel_ridge import (
-    LANDMARKS,
-    MOST_EXAMPLES,
-    KernelRidge,
-    Landmarks,
-    Rows,
-    ridge_weights,
-)
+from stacking.kernel_ridge import LANDMARKS, MOST_EXAMPLES, Landmarks, Rows, ridge_weights
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.vectors import unit_length
 from taxostack_core.store.files import Arrays
@@ -32,18 +25,17 @@ class KernelHead(Head):
 
         kept = ragged.sample_evenly(data.labels, MOST_EXAMPLES)
         rows, labels = data.rows[kept], data.labels[kept]
-        kernel = KernelRidge(_rows(data.features[rows[ragged.sample(len(rows), LANDMARKS)]]))
-        features = np.empty((len(rows), len(kernel.whitening)), np.float32)
+        marks = ragged.sample(len(rows), LANDMARKS)
+        landmarks = Landmarks.of(_rows(data.features[rows[marks]]))
+        kernel = np.empty((len(rows), len(marks)), np.float32)
         for part in ragged.slices(len(rows), 2048):
-            features[part] = kernel.features(_rows(data.features[rows[part]]))
+            kernel[part] = landmarks.kernel(_rows(data.features[rows[part]]))
         entries = np.ones(len(rows), np.float32), (np.arange(len(rows)), labels)
         targets = csr_array(entries, shape=(len(rows), data.class_count))
         for weights in ridge_weights(
-            features, targets, (out[kept] for out in left_out), self.ridge
+            kernel, marks, targets, (out[kept] for out in left_out), self.ridge
         ):
-            yield HeadFit(
-                {"landmarks": kernel.landmarks.dense, "weight": kernel.on_landmarks(weights)}
-            )
+            yield HeadFit({"landmarks": landmarks.dense, "weight": weights})
 
     def logits(self, weights: Arrays, features: np.ndarray) -> np.ndarray:
         return Landmarks(None, weights["landmarks"]).kernel(_rows(features)) @ weights["weight"]

@@ -37,6 +37,6 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         return float(-np.mean((1 - doubt) * np.log(chance + 1e-3) + doubt * np.log(1.001 - chance)))
 
     # The loss is flat at both ends, so a coarse search comes first.
-    start = min(np.arange(-2.0, 9.0), key=loss)
+    start = min(np.arange(-3.0, 9.0), key=loss)
     found = minimize_scalar(loss, bounds=(start - 1, start + 1), options={"xatol": 0.02})
     return float(np.exp(found.x))
