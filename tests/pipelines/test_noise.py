@@ -52,7 +52,8 @@ def test_intervals_hold_chance_and_trees_are_seldom_chosen(shapes, tmp_path):
             layers.append(card.policy.layer)
             assert max(estimate.low for estimate in card.summary.expected) < 1 / classes + 0.08
     assert np.mean(held) >= 0.9
-    assert layers.count("blend") >= len(layers) - 1
+    # Each of two levels passes its test by luck one time in twenty.
+    assert layers.count("blend") >= 0.9 * len(layers)
 
 
 @pytest.mark.parametrize(("distinct", "copies"), [(1, 30), (40, 2)])
