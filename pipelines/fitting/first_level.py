@@ -132,7 +132,8 @@ class Level1Fit:
         say(describe(plan, config.time_limit, text))
         seconds = zip(plan.trunks, plan.trunk_seconds, strict=True)
         needed = sum(s for spec, s in seconds if not self.runner(spec).unit.is_done)
-        if needed and needed + plan.text_seconds + plan.stack_seconds / 2 > self.deadline.left:
+        is_to_do = needed or not plan.trunks
+        if is_to_do and needed + plan.text_seconds + plan.stack_seconds / 2 > self.deadline.left:
             more = duration(needed + plan.text_seconds + plan.stack_seconds)
             say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
         return plan

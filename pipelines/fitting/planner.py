@@ -31,7 +31,7 @@ LEAST_MAIN_SIZE = 96
 SLACK, GUESS_DOUBT = 1.1, 1.25  # Margins on measured speeds, and on guessed ones.
 # First guesses (see runtime/pace.py): to export and quantise ConvNeXt-T, and to train ResNet-18 on
 # a 224-pixel photo.
-PREPARING_SECONDS, TRAINING_SECONDS = 9, 0.085
+PREPARING_SECONDS, TRAINING_SECONDS = 9, 0.06
 # ConvNeXt-T takes about as long over a 224-pixel photo as int8 products of this size.
 PHOTO_GIGAFLOPS = 15
 # A download that takes more than this share of the limit has shrunk the plan.
@@ -217,7 +217,9 @@ class Planner:
             return
         size = max(self.side, min(2 * self.side, 64))
         seconds = SMALL_NETWORK_SHARE * min((224 - self.side) / 128, 1) * self._left(plan)
-        if seconds > self.photos * TRAINING_SECONDS * (size / 224) ** 2 * matrix_pace():
+        # Part of an epoch already beats a frozen trunk, but not a title.
+        examples = self.photos if plan.text_seconds else MANY_PHOTOS
+        if seconds > examples * TRAINING_SECONDS * (size / 224) ** 2 * matrix_pace():
             spec = self._spec(Step(RESNET18), size)
             plan.networks = [_tuned(spec, mode="holdout", from_head=False)]
             plan.network_seconds = seconds

@@ -311,6 +311,10 @@ def test_many_small_photos_of_any_size_get_a_network(side):
     assert (network.name, network.mode) == (RESNET18, "holdout") and network.size >= side
 
 
+def test_a_short_fit_on_many_thumbnails_still_trains_a_network():
+    assert [network.name for network in plan_for(60_000, 28, time_limit=120).networks] == [RESNET18]
+
+
 def test_a_fit_stops_when_a_trial_leaves_nothing_to_gain(tmp_path, monkeypatch):
     for number in range(40):
         colour = (200 * (number % 2) + number, 0, 0)
