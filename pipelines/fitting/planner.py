@@ -150,7 +150,11 @@ class Planner:
         if self.config.preset == "auto":
             self._add_tuning(plan, main)
         if not plan.networks and self._left(plan) > UNUSED_SHARE * (self.config.time_limit or 0):
-            vits = "" if are_vits_good else ", but DINOv2, which is far behind on held-out photos"
+            vits = (
+                ""
+                if are_vits_good
+                else ". DINOv2 is far behind on held-out photos, so larger ViTs were not tried"
+            )
             plan.notes.append(f"No further trunk or network fits the time{vits}.")
         return plan
 
