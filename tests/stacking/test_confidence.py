@@ -107,7 +107,7 @@ def test_the_cascade_spares_the_stack_and_loses_little():
     assert (
         policy.decide_lazily(answer, 20_000, True).best != labels_of(20_000)
     ).mean() <= CASCADE_LOSS
-    assert asked["blend"] < 0.8 * asked["cheap"]
+    assert asked["blend"] < 0.75 * asked["cheap"]
     answers["cheap"].hash_disagrees[:] = True
     policy.decide_lazily(answer, 20_000, True)
     assert asked["blend"] == 20_000
