@@ -13,8 +13,10 @@ from benchmarks.measure import markdown
 
 LIMITS = {
     "grocery": (600, 60),
-    "caltech": (120,),
-    "fashion": (120,),
+    "caltech": (600, 120),
+    "fashion": (600,),
+    "listings-photos": (600,),
+    "myntra-photos": (600,),
     "luma": (60,),
     "repeats": (60,),
     "eth": (60,),
@@ -143,6 +145,8 @@ def main(
     fashion: Path | None = None,
     luma: Path | None = None,
     eth: Path | None = None,
+    listings: Path | None = None,
+    myntra: Path | None = None,
     autogluon_python: Path | None = None,
 ) -> None:
     """Results are kept in WORK, so a second call does only what is missing."""
@@ -153,6 +157,8 @@ def main(
         "luma": luma,
         "repeats": fashion,
         "eth": eth,
+        "listings-photos": listings,
+        "myntra-photos": myntra,
     }
     data = {name: prepare(name, source, work) for name, source in sources.items() if source}
     cases = {f"{name}-{s}": Case(folder, s) for name, folder in data.items() for s in LIMITS[name]}

@@ -26,6 +26,10 @@ def as_given(source: Path, work: Path) -> Splits:
     return splits
 
 
+def photos_alone(source: Path, work: Path) -> Splits:
+    return {name: rows[["id", "image", "label"]] for name, rows in as_given(source, work).items()}
+
+
 def caltech(source: Path, work: Path) -> Splits:
     splits = {}
     for split in ("train", "test"):
@@ -98,6 +102,7 @@ def eth(source: Path, work: Path) -> Splits:
 
 RECIPES = {f.__name__: f for f in (caltech, fashion, luma, repeats, eth)}
 RECIPES |= dict.fromkeys(("grocery", "listings", "myntra"), as_given)
+RECIPES |= dict.fromkeys(("listings-photos", "myntra-photos"), photos_alone)
 
 
 def prepare(name: str, source: Path, work: Path) -> Path:

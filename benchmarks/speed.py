@@ -24,10 +24,6 @@ def first_rows(data: Path, count: int) -> Path:
     return path
 
 
-def leaf(labels: pd.Series) -> pd.Series:
-    return labels.str.split(" > ").str[-1]
-
-
 def rate(run: Path, data: Path, count: int, *options: object) -> dict[str, float]:
     """Start-up is timed on one item and taken off, as it is for the peers."""
     one, many = (predict(run, first_rows(data, n), *options) for n in (1, count))
@@ -37,7 +33,6 @@ def rate(run: Path, data: Path, count: int, *options: object) -> dict[str, float
         "start_up": one.attrs["seconds"],
         "accuracy": many.correct.mean(),
         # Grocery files one class under different parents in its training and test sets.
-        "accuracy_by_leaf": (leaf(many.label) == leaf(many.truth)).mean(),
     }
 
 

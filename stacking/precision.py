@@ -138,11 +138,14 @@ class HeldOutAnswers:
 
     def out_of_reach(self, target: float) -> str:
         """Why no class is accepted at this target, and which one is within reach."""
-        truth = self._views()[0][1]
-        if _is_sure(np.ones(len(truth.labels), bool), truth, target):
-            cause = "too few held-out answers are both sure and right"
+        answers, truth = self._views()[0]
+        is_ok = judge(answers, self.taxonomy, Allowance(target, 1 - target, NOTHING)).is_ok
+        right = answers.top.best == truth.labels
+        seems_met = is_ok.any() and right[is_ok].mean() >= target
+        if seems_met or not _is_sure(np.ones(len(right), bool), truth, target):
+            cause = f"{len(right):,} held-out items are too few, or too alike, to show it"
         else:
-            cause = f"{len(truth.labels):,} held-out items are too few, or too alike, to show it"
+            cause = "too few held-out answers are both sure and right"
         lower = (t for t in (0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5) if t < target)
         reach = next((t for t in lower if self.allowance(t).of_class != NOTHING), None)
         advice = f"{reach:g} is within reach" if reach else "More labelled items are needed"

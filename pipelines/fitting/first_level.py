@@ -14,7 +14,7 @@ from pipelines.fitting.planner import SLOW_DOWNLOAD, Planner, default_time_limit
 from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import require_additions_kept
 from pipelines.fitting.text import prepare_text
-from pipelines.fitting.training_data import read_training_photos, thin_classes
+from pipelines.fitting.training_data import read_training_photos, thin_classes, thinned
 from pipelines.fitting.trial import Trial
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
@@ -63,7 +63,7 @@ class Level1Fit:
         text, notes = prepare_text(run, scanned.catalog, config, self.deadline)
         sizes = scanned.catalog, len(scanned.pixels), scanned.pixels.size
         planner = Planner(config, *sizes, self.device.type != "cpu", self.deadline, self.runner)
-        plan = self._plan(planner, text)
+        plan, scanned = self._plan(planner, text), self.scanned
         notes += [*restating_columns(scanned.catalog), *thin_classes(scanned.catalog)]
         first = plan.trunks[: len(plan.trunks) - plan.spare_trunks]
         trunks = {plan.name_of(spec): self.runner(spec).features(Deadline()) for spec in first}
@@ -117,6 +117,8 @@ class Level1Fit:
             unit.value(lambda: plan)
         plan.stack_items = planner.stack().stack_items
         self.runners = {spec: self.runner(spec) for spec in plan.trunks}
+        if plan.kept_share < 1:
+            self._thin(plan)
         learns = plan.trunks or self.outside or any(n.mode != "once" for n in plan.networks)
         if len(pixels) and not learns:
             raise UserError(
@@ -137,6 +139,15 @@ class Level1Fit:
             more = duration(needed + plan.text_seconds + plan.stack_seconds)
             say(f"Even the smallest plan needs about {more} more, so the limit will be passed.")
         return plan
+
+    def _thin(self, plan: Plan) -> None:
+        given, self.scanned = self.scanned, thinned(self.scanned, plan.kept_share, self.taught)
+        for runner in self.runners.values():
+            runner.pixels = self.scanned.pixels
+        plan.notes.append(
+            f"The time allowed {len(self.scanned.catalog):,} of {len(given.catalog):,} items, so "
+            "large classes were thinned. A longer limit uses them all."
+        )
 
     def _with_further_steps(self, data: TrainingSet, planner: Planner) -> TrainingSet:
         """The spare trunks, and then whatever the time that they leave allows."""

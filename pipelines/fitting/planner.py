@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from cnn.quantise import seconds_per_gigaflop
 from pipelines.fitting import costs
 from pipelines.fitting.backbones import (
@@ -42,6 +44,8 @@ MANY_PHOTOS = 10_000
 MOST_KERNEL_CLASSES = 1_000  # Three of its landmarks each.
 QUICK_SHARE_WITH_TEXT = 0.6  # Its size adds little then, and the text heads' time is a guess.
 UNUSED_SHARE = 0.2  # Of the limit. A fit that leaves more says why.
+# Fewer photos cost ConvNeXt less accuracy than smaller ones, down to this many a class and in all.
+FEWEST_PER_CLASS, LEAST_KEPT_SHARE = 12, 0.25
 FEWEST_EPOCHS = 3  # For a network that starts from a fitted head.
 
 
@@ -187,7 +191,7 @@ class Planner:
         unit = self._unit_seconds or (
             0 if self.on_gpu else PHOTO_GIGAFLOPS * seconds_per_gigaflop()
         )
-        at_224 = step.cost * unit
+        at_224, fewest = step.cost * unit, self._fewest_photos(plan, step)
         # The first trunk's size is worth more than the trees, and than the kernel head.
         trees = max(plan.stack_seconds - costs.least_stack_seconds(plan.stack_items), 0)
         spare = trees / 3 if plan.trunks else trees + plan.head_seconds
@@ -195,14 +199,18 @@ class Planner:
             is_last_resort = not step.least and size == sizes[-1]
             # So much hangs on the main trunk that a guess must be far off to rule it out.
             doubt = GUESS_DOUBT if step == MAIN and size == sizes[-1] else 1
-            guess = (self._seconds(at_224, size) + preparing) / doubt
+            guess = (self._seconds(at_224, size, fewest) + preparing) / doubt
             if guess > self._left(plan) * share + min(spare, trees) / 2 and not is_last_resort:
                 continue
-            runner, seconds = self.runner(self._spec(step, size)), 0.0
+            runner, seconds, for_all = self.runner(self._spec(step, size)), 0.0, 0.0
             if self.deadline.is_set:
                 at_224 = runner.seconds_per_photo() / _work(size)
-                seconds = self._seconds(at_224, size)
-            if seconds <= self._left(plan) * share + spare or is_last_resort:
+                seconds, for_all = (self._seconds(at_224, size, n) for n in (fewest, self.photos))
+            if seconds <= (allowed := self._left(plan) * share + spare) or is_last_resort:
+                if seconds <= allowed < for_all:
+                    kept = int(np.interp(allowed, (seconds, for_all), (fewest, self.photos)))
+                    plan.kept_share, self.photos, for_all = kept / self.photos, kept, allowed
+                seconds = for_all
                 if (overrun := max(seconds - self._left(plan), 0)) > trees:
                     plan.dear_heads, plan.head_seconds = False, 0
                 plan.stack_seconds -= min(overrun, trees)
@@ -212,8 +220,16 @@ class Planner:
                 return True
         return False
 
-    def _seconds(self, at_224: float, size: int) -> float:
-        return SLACK * at_224 * _work(size) * self.photos + costs.storing_seconds(self.photos)
+    def _fewest_photos(self, plan: Plan, step: Step) -> int:
+        """No item is left out if another member could learn from it."""
+        if step != MAIN or plan.text_seconds or plan.networks or self.config.scores:
+            return self.photos
+        items = np.minimum(np.bincount(self.catalog.labels), FEWEST_PER_CLASS).sum()
+        return math.ceil(self.photos * max(items / len(self.catalog), LEAST_KEPT_SHARE))
+
+    @staticmethod
+    def _seconds(at_224: float, size: int, photos: int) -> float:
+        return SLACK * at_224 * _work(size) * photos + costs.storing_seconds(photos)
 
     def _add_small_network(self, plan: Plan) -> None:
         """The smaller many photos are, the more a small network learns beside frozen trunks."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from cnn.backbone import input_size
 from pipelines.model.taught import Taught
@@ -11,6 +12,7 @@ from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.placeholders import PLACEHOLDER, find_placeholders
 from taxostack_core.data.scan import Scan, scan, square_size
 from taxostack_core.errors import UserError
+from taxostack_core.numeric import ragged
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.run_store import Run
 
@@ -36,6 +38,22 @@ def read_training_photos(
         scanned = scanned.with_photos(np.zeros(len(scanned.hashes), bool))
     _require_trainable(scanned.catalog)
     return scanned, placeholders
+
+
+def thinned(scanned: Scan, share: float, taught: Taught | None) -> Scan:
+    """About that share of the distinct photos. Small classes stay whole, as does what was taught.
+
+    An item that only repeats photos which are kept costs nothing, and stays too.
+    """
+    catalog, starts = scanned.catalog, scanned.catalog.offsets[:-1]
+    owner, is_first = ragged.owners(catalog.offsets), ~pd.Index(scanned.photo).duplicated()
+    items = np.unique(owner[is_first])
+    items = items[ragged.sample_evenly(catalog.labels[items], round(share * len(items)))]
+    if taught:
+        items = np.append(items, owner[np.isin(scanned.hashes, taught.hashes)])
+    is_dropped = ~np.isin(scanned.photo, scanned.photo[np.isin(owner, items)])
+    dropped = ragged.offsets_of(is_dropped)
+    return scanned.with_items(dropped[catalog.offsets[1:]] == dropped[starts])
 
 
 def _require_trainable(catalog: Catalog) -> None:

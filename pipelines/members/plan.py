@@ -15,11 +15,13 @@ class Plan(BaseModel):
     trunk_seconds: list[float] = []
     # The first ones, which only open the cascade.
     weak_trunks: int = 0
-    # The last ones, which may be given up. If there are any, so may the networks.
+    # The last ones, which may be given up.
     spare_trunks: int = 0
     # Whether it may be extended once its trunks have run, and the seconds of those that have.
     is_open: bool = False
     spent_seconds: float = 0
+    # The share of the photos that there is time for.
+    kept_share: float = 1
     networks: list[Network] = []
     # Kept for them while trunks are planned.
     network_seconds: float = 0

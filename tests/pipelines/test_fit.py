@@ -305,6 +305,25 @@ def test_plans_fit_the_limit_and_grow_with_it():
     assert len(without_vits.trunks) == 4 and "far behind" in without_vits.notes[0]
 
 
+def test_short_of_time_large_classes_are_thinned_before_photos_shrink():
+    plan = plan_for(time_limit=50)
+    assert plan.trunks[0].size == 224 and 0.25 <= plan.kept_share < 1
+    assert plan_for(time_limit=600).kept_share == 1
+
+
+def test_a_thinned_fit_keeps_small_classes_and_what_was_taught(small, tmp_path, monkeypatch):
+    table, out = manifest(small[0]).drop_duplicates("image").drop(columns="id"), tmp_path / "run"
+    table.loc[table.index[:2], "label"] = "Rare"
+    taxostack.fit(table, out, config=QUICK)
+    taxostack.add(out, table[-20:].assign(label=table.label.iloc[-1]))
+    planned = Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda p: planned(p).model_copy(update={"kept_share": 0.3}))
+    model = taxostack.fit(table, out, config=QUICK, time_limit=600)
+    assert 0.3 * len(table) <= model.card.summary.items <= 0.3 * len(table) + 21
+    assert model.index.class_counts[model.taxonomy.labels.index("Rare")] == 2
+    assert not model.card.added_items and "were thinned" in "".join(model.card.summary.notes)
+
+
 @pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
 def test_many_small_photos_of_any_size_get_a_network(side):
     (network,) = plan_for(35_000, side, time_limit=1200).networks
