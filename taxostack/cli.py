@@ -1,11 +1,14 @@
 """The `taxostack` command."""
 
 import json
+import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
-from typer import Option
+from typer import Argument, Option
 
 from pipelines.command_line.app import new_app, run_app
 from pipelines.command_line.options import (
@@ -14,13 +17,15 @@ from pipelines.command_line.options import (
     DataPath,
     DeviceOption,
     OutFile,
+    OutRun,
     RunFolder,
     Scores,
     TimeLimit,
-    fit_command,
+    Unlabelled,
     with_column_options,
+    with_fit_options,
 )
-from pipelines.model.add import add as add_items
+from pipelines.model import teaching
 from pipelines.model.card import summary_table
 from pipelines.model.loaded import Request
 from pipelines.model.predictor import Predictor
@@ -34,11 +39,13 @@ from taxostack_core.store.output import WRITERS, write_table
 from taxostack_core.store.overwriting import has_header, require_harmless
 
 Precision = Annotated[float | None, Option(help="Accept items only so far as they reach this.")]
+Port = Annotated[int, Option(min=1, max=65535)]
 Cascade = Annotated[bool, Option(help="Let a cheap member answer where it is sure.")]
 UseStudent = Annotated[bool, Option("--student", help="Answer with the student alone.")]
 
+CLASSES_PRINTED = 20
 PREDICTIONS_HEADER = (
-    r"id,label,confidence,status(,label_\d,confidence_\d)*(,reason)?|_id,category_id"
+    r"_id,category_id|id,label,confidence,status(,label_\d,confidence_\d)*(,reason)?"
 )
 
 app = new_app("Sort a product catalogue into categories.")
@@ -55,25 +62,45 @@ def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("d
     say(f"Report: {out / 'report.html'}")
 
 
-def _fit(data: Path, out: Path, config: Config, unlabelled: Path | None, started: float) -> None:
+@app.command()
+@with_fit_options
+def fill(
+    data: Annotated[Path, Argument(metavar="DATA", help="A shop's export, or any table.")],
+    out: Annotated[Path, Option(help="The same table, with categories filled.")],
+    config: Config,
+    run: Annotated[Path | None, Option(help="A run folder to keep, or to use and update.")] = None,
+    precision: Annotated[float, Option(help="The share of answers that must be right.")] = 0.95,
+) -> None:
+    """Learn from the rows of DATA that have a category, and fill in the blank ones."""
+    from pipelines.fill import fill as fill_blanks
+
+    result = fill_blanks(data, out, run, precision, config, IMPORTED_AT)
+    print(
+        f"Filled {result.filled:,} items in {out}. {result.left:,} are left, in {result.doubtful}"
+    )
+
+
+@app.command()
+@with_fit_options
+def fit(data: DataPath, out: OutRun, config: Config, unlabelled: Unlabelled = None) -> None:
     """Fit a model on DATA, or resume one."""
     from pipelines.fitting.stages import fit_all
 
-    print(summary_table(fit_all(data, out, config, unlabelled, started)))
+    print(summary_table(fit_all(data, out, config, unlabelled, IMPORTED_AT)))
     say(f"Report: {out / 'report.html'}")
-
-
-app.command("fit")(fit_command(_fit))
 
 
 @app.command()
 @with_column_options("image", "id", "text", "number")
 def predict(
     run: RunFolder,
-    data: DataPath,
+    data: Annotated[list[Path], Argument(metavar="DATA", help="A table, a folder, or photos.")],
     out: OutFile,
     top_k: Annotated[int, Option(help="Classes to give for each item, up to 5.")] = 1,
     precision: Precision = None,
+    keep: Annotated[
+        list[str] | None, Option(help="A column of DATA to carry along; repeatable.")
+    ] = None,
     submission: Annotated[
         bool, Option("--submission", help="Write Kaggle's _id,category_id.")
     ] = False,
@@ -93,18 +120,27 @@ def predict(
         Request(top_k, precision, cascade, student),
         Predictor(run, device or "auto"),
     )
-    catalog = predictor.read(data, columns)
-    require_harmless(out, WRITERS, has_header(PREDICTIONS_HEADER), [catalog.source])
-    frames = predictor.stream(catalog, request, predictor.outside(scores or [], catalog), cluster)
+    given, keep = data[0] if len(data) == 1 else data, keep or []
+    catalog, statuses = predictor.read(given, {**(columns or {}), "keep": keep}), Counter[str]()
+    kept = "".join(f"(,(input )?{re.escape(name)})?" for name in keep)
+    require_harmless(out, WRITERS, has_header(PREDICTIONS_HEADER + kept), [catalog.source])
+
+    def counted(frame: pd.DataFrame) -> pd.DataFrame:
+        statuses.update(frame.status)
+        return frame
+
+    outside = predictor.outside(scores or [], catalog)
+    frames: Iterable = map(counted, predictor.stream(catalog, request, outside, cluster, keep))
     if submission:
         # Kaggle takes no blanks, so an unreadable item gets the commonest class.
-        commonest = predictor.taxonomy.labels[predictor.index.class_counts.argmax()]
+        commonest = predictor.card.labels[predictor.index.class_counts.argmax()]
         frames = (
             pd.DataFrame({"_id": f.id, "category_id": f.label.replace("", commonest)})
             for f in frames
         )
     write_table(out, frames)
-    say(f"Wrote {len(catalog):,} rows to {out}")
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    say(f"Wrote {len(catalog):,} rows to {out}: {counts}")
 
 
 @app.command()
@@ -138,7 +174,8 @@ def _evaluation_text(result: dict[str, Any]) -> str:
     views: dict[str, Any] = {name: result[name] for name in ("unseen", "seen") if name in result}
     views = views or {"test set": result}
     layers = {name: [view["layers"][name] for view in views.values()] for name in result["layers"]}
-    lines = [accuracy_table(list(views), layers, result["layer_used"])] if layers else []
+    final = [view["accuracy"] for view in views.values()]
+    lines = [accuracy_table(list(views), layers, result["layer_used"], final)]
     for title, view in views.items():
         lines += ["", f"{title.capitalize()}:"]
         for name, value in view.items():
@@ -149,15 +186,49 @@ def _evaluation_text(result: dict[str, Any]) -> str:
             lines.append(
                 f"  accuracy by level of the tree: {', '.join(map('{:.1%}'.format, levels))}"
             )
-    return "\n".join(lines)
+    classes = pd.DataFrame.from_dict(next(iter(views.values()))["classes"], orient="index")
+    weakest = classes[classes.support > 0].sort_values(["f1", "support"], ascending=[True, False])
+    more = "; --json and --report have them all" if len(weakest) > CLASSES_PRINTED else ""
+    table = weakest[:CLASSES_PRINTED].to_string(float_format="{:.1%}".format)
+    return "\n".join([*lines, "", f"Classes, the weakest first{more}:", table])
 
 
 @app.command()
 @with_column_options("image", "label", "id", "text", "number")
 def add(run: RunFolder, data: DataPath, columns: ColumnChanges = None) -> None:
     """Teach the model new items and classes, without retraining a network."""
-    added = add_items(run, data, columns)
+    added = teaching.add(run, data, columns)
     print(f"Added {added['items']:,} items and {added['classes']:,} new classes.")
+
+
+@app.command()
+def rename(
+    run: RunFolder,
+    old: Annotated[str, Argument(help="A class or a branch, such as 'Men > Tops'.")],
+    new: Annotated[str, Argument(help="If it exists, the two merge.")],
+) -> None:
+    """Rename or merge classes."""
+    counts = teaching.rename(run, old, new)
+    print("Renamed {renamed:,} classes, of which {merged:,} merged with others.".format(**counts))
+
+
+@app.command()
+def undo(run: RunFolder) -> None:
+    """Take back the last add, rename or decision."""
+    print(f"Took back {teaching.undo(run)}.")
+
+
+@app.command()
+@with_column_options("image", "label", "id", "text", "number")
+def review(
+    run: RunFolder,
+    data: DataPath,
+    port: Port = 8001,
+    precision: Annotated[float, Option(help="Items that miss this target are queued.")] = 0.95,
+    columns: ColumnChanges = None,
+) -> None:
+    """Work through the doubtful items of DATA, and suspect labels, in a local page."""
+    api.review(run, data, port=port, precision=precision, columns=columns)
 
 
 @app.command()
@@ -179,17 +250,14 @@ def distil(
 @app.command()
 def serve(
     run: RunFolder,
-    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    port: Port = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     device: DeviceOption = None,
 ) -> None:
     """Answer POST /predict, and serve a page to drop photos on."""
-    try:
-        from taxostack.web.app import serve as run_server
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f'`serve` needs {error.name}. In the checkout, run: pip install ".[serve]"'
-        ) from error
+    api.require_web_extra()
+    from taxostack.web.app import serve as run_server
+
     run_server(Predictor(run, device or "auto"), host, port)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipelines.model.predictor import Predictor
 from taxostack.api import fit
-from taxostack.synthetic import SIDE, draw_catalogue
+from taxostack.synthetic import SIDE, draw_catalogue, write_export
 from taxostack_core.errors import UserError
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.run_store import claim_run
@@ -28,6 +28,7 @@ def run_demo(out: Path) -> tuple[Predictor, dict[str, Any]]:
         if (run.path / "level1.json").exists() and not (run.path / "data").exists():
             raise UserError(f"{out} holds another run. Choose a new folder for the demo.")
         train, test = draw_catalogue(out / "data", ITEMS, titled=True)
+        write_export(train, test, out / "data" / "products_export.csv")
     say(f"Drew {ITEMS:,} synthetic items in {out / 'data'}")
     predictor = fit(train, out, config=SETTINGS)
     return predictor, predictor.evaluate(test)

@@ -100,3 +100,20 @@ def draw_catalogue(
     for path, part in zip(paths, (table[~is_test], table[is_test]), strict=True):
         part.to_csv(path, index=False)
     return paths
+
+
+def write_export(train: Path, test: Path, path: Path) -> None:
+    """Both as one Shopify export, in which the test items have no category."""
+    table = pd.concat([pd.read_csv(train), pd.read_csv(test).assign(label="")])
+    table = table.sort_values("id", kind="stable")
+    table.loc[table.id.duplicated().to_numpy(), ["title", "label", "price"]] = ""
+    columns = {
+        "Handle": "item-" + table.id.astype(str),
+        "Title": table.title,
+        "Product Category": table.label,
+        "Variant Price": table.price.str.removeprefix("£"),
+        "Image Src": table.image,
+    }
+    pd.DataFrame({name: cells.to_numpy() for name, cells in columns.items()}).to_csv(
+        path, index=False
+    )

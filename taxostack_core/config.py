@@ -5,7 +5,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+)
 
 from taxostack_core.errors import UserError
 
@@ -28,6 +35,15 @@ def _seconds(value: object) -> object:
 
 def _encoder(value: object) -> object:
     return False if value == "none" else str(value) if isinstance(value, Path) else value
+
+
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+def _template(value: object) -> object:
+    if value is not None and len(PLACEHOLDER.findall(str(value))) != 1:
+        raise ValueError("it must have one pair of braces, as in images/{id}.jpg or images/{}")
+    return value if value is None else str(value)
 
 
 def _listed(value: object) -> object:
@@ -69,8 +85,17 @@ class ColumnNames(Settings):
     group: str | None = None
     text: Names | None = None
     number: Names | None = None
+    # Such as `images/{id}.jpg`. Empty braces stand for each name in the image column.
+    image_path: Annotated[str | None, BeforeValidator(_template)] = None
     # Not stored with a model, where it would garble a later file in UTF-8.
     encoding: str | None = Field(default=None, exclude=True)
+    # Columns that predictions carry along.
+    keep: Names = Field(default=(), exclude=True)
+
+    @field_serializer("image_path", when_used="json")
+    def _without_secrets(self, template: str | None) -> str | None:
+        """One that may hold credentials is not stored, and so must be given again."""
+        return template if template and not re.search("://.*[@?]", template) else None
 
 
 class DetailColumns(Settings):
@@ -180,12 +205,20 @@ class Config(RunSettings):
     # A name on the hub or a folder; True for one that suits the language, if there is time.
     text_encoder: Annotated[bool | str, BeforeValidator(_encoder)] = True
     taxonomy: Path | None = None
+    classes: Path | None = None
     cluster: str | None = None
     int8: bool = True
     training: Training = Training()
     folds: FoldSettings = FoldSettings()
     evidence: EvidenceSettings = EvidenceSettings()
     stack: StackSettings = StackSettings()
+
+    @property
+    def details(self) -> DetailColumns | None:
+        """The text and number columns to read. With None they are chosen."""
+        if self.photos_only and (self.columns.text or self.columns.number):
+            raise UserError("--photos-only takes no --text-column or --number-column.")
+        return NO_DETAILS if self.photos_only else None
 
 
 class EmbedConfig(RunSettings):

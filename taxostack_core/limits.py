@@ -16,3 +16,8 @@ MAX_UPLOADS = 256
 STALL_SECONDS = 20
 # 64 kbit/s, a poor mobile link.
 SLOWEST_BYTES_A_SECOND = 8_000
+
+# For each try at a link, and the longest `Retry-After` that is waited for.
+DOWNLOAD_SECONDS = 60
+MAX_DOWNLOAD_BYTES = 64 * 2**20
+DOWNLOADS_PER_HOST, DOWNLOADS_AT_ONCE = 24, 64

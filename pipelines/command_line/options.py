@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from taxostack_core import IMPORTED_AT
-from taxostack_core.config import ColumnChanges, Config, Device, Preset, load_config
+from taxostack_core.config import Config, Device, Preset, load_config
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder, a manifest or a BSON file.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A table, a folder, a photo or a glob.")]
 OutRun = Annotated[Path, Option("--out", help="The run folder to write or resume.")]
 OutFile = Annotated[Path, Option("--out", help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")]
+Unlabelled = Annotated[Path | None, Option(help="Items like those to be predicted.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 TimeLimit = Annotated[str | None, Option(help="For the whole command, such as 90s or 10m.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of settings.")]
@@ -23,7 +23,7 @@ Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to
 Scores = Annotated[list[Path] | None, Option(help="A Parquet file of outside scores; repeatable.")]
 
 Command = Callable[..., None]
-Fit = Callable[[Path, Path, Config, Path | None, float], None]
+Gather = Callable[[dict[str, Any]], object]
 
 
 COLUMN_OPTIONS = {
@@ -35,65 +35,73 @@ COLUMN_OPTIONS = {
         list[str] | None, Option(help="A column of text, the title first; repeatable.")
     ],
     "number": Annotated[list[str] | None, Option(help="A column such as the price; repeatable.")],
+    "image_path": Annotated[
+        str | None, Option(help="Where photos lie, such as 'images/{id}.jpg' or 'images/{}'.")
+    ],
     "encoding": Annotated[str | None, Option(help="Of text that is not UTF-8, such as cp1252.")],
 }
 
 
-def with_column_options(*roles: str) -> Callable[[Command], Command]:
-    """Shows a command's `columns` as --ROLE-column for each role, and --encoding."""
-    options = {f"{role}_column": role for role in roles} | {"encoding": "encoding"}
+def with_options(
+    parameter: str, options: dict[str, Any], gather: Gather
+) -> Callable[[Command], Command]:
+    """Shows one of a command's parameters as several options, from which `gather` makes it."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def gathering(**given: Any) -> None:
-            columns = {role: given.pop(name) for name, role in options.items()}
-            command(**given, columns=columns)
+            gathered = gather({name: given.pop(name) for name in options})
+            command(**given, **{parameter: gathered})
 
-        parameters = dict(inspect.signature(command).parameters)
-        columns = parameters.pop("columns")
-        more = [columns.replace(name=n, annotation=COLUMN_OPTIONS[r]) for n, r in options.items()]
-        vars(gathering)["__signature__"] = inspect.Signature([*parameters.values(), *more])
+        own = inspect.signature(command).parameters.values()
+        more = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        vars(gathering)["__signature__"] = inspect.Signature(
+            [*(kept for kept in own if kept.name != parameter), *more]
+        )
         return gathering
 
     return decorate
 
 
-def fit_command(fit: Fit) -> Callable[..., None]:
-    @with_column_options("image", "label", "id", "group", "text", "number")
-    def command(
-        data: DataPath,
-        out: OutRun,
-        unlabelled: Annotated[Path | None, Option(help="Items like those to be predicted.")] = None,
-        preset: Annotated[Preset | None, Option(help="Which members to fit.")] = None,
-        backbone: Annotated[list[str] | None, Option(help="A timm name; repeatable.")] = None,
-        photos_only: Annotated[
-            bool, Option("--photos-only", help="Read no text or numbers.")
-        ] = False,
-        text_encoder: Annotated[
-            str | None, Option(help="A name on huggingface.co, or a folder.")
-        ] = None,
-        time_limit: TimeLimit = None,
-        config: ConfigFile = None,
-        taxonomy: Annotated[Path | None, Option(help="A tree like category_names.csv.")] = None,
-        scores: Scores = None,
-        device: DeviceOption = None,
-        cluster: Cluster = None,
-        columns: ColumnChanges = None,
-    ) -> None:
-        settings = load_config(
-            config,
-            preset=preset,
-            backbones=backbone,
-            photos_only=photos_only or None,
-            text_encoder=text_encoder,
-            time_limit=time_limit,
-            taxonomy=taxonomy,
-            scores=scores,
-            device=device,
-            cluster=cluster,
-            columns=columns,
-        )
-        fit(data, out, settings, unlabelled, IMPORTED_AT)
+def _column_options(*roles: str) -> dict[str, Any]:
+    options = {f"{role}_column": COLUMN_OPTIONS[role] for role in roles}
+    return options | {name: COLUMN_OPTIONS[name] for name in ("image_path", "encoding")}
 
-    command.__doc__ = fit.__doc__
-    return command
+
+def _columns(given: dict[str, Any]) -> dict[str, Any]:
+    return {name.removesuffix("_column"): value for name, value in given.items()}
+
+
+def with_column_options(*roles: str) -> Callable[[Command], Command]:
+    """Shows a command's `columns` as --ROLE-column for each role, --image-path and --encoding."""
+    return with_options("columns", _column_options(*roles), _columns)
+
+
+FIT_COLUMNS = _column_options("image", "label", "id", "group", "text", "number")
+FIT_OPTIONS = {
+    "preset": Annotated[Preset | None, Option(help="Which members to fit.")],
+    "backbone": Annotated[list[str] | None, Option(help="A timm name; repeatable.")],
+    "photos_only": Annotated[bool | None, Option("--photos-only", help="Read no text or numbers.")],
+    "text_encoder": Annotated[str | None, Option(help="A name on huggingface.co, or a folder.")],
+    "time_limit": TimeLimit,
+    "config": ConfigFile,
+    "taxonomy": Annotated[
+        Path | None, Option(help="Google's or Shopify's list, or a tree like category_names.csv.")
+    ],
+    "classes": Annotated[Path | None, Option(help="A category a line, to start without labels.")],
+    "scores": Scores,
+    "device": DeviceOption,
+    "cluster": Cluster,
+}
+
+
+def _config(given: dict[str, Any]) -> Config:
+    columns = _columns({name: given.pop(name) for name in FIT_COLUMNS})
+    file, backbones = given.pop("config"), given.pop("backbone")
+    return load_config(file, backbones=backbones, columns=columns, **given)
+
+
+with_fit_options = with_options("config", FIT_OPTIONS | FIT_COLUMNS, _config)

@@ -45,6 +45,9 @@ class Embedder:
             )
         )
 
+    def __repr__(self) -> str:
+        return f"<Embedder {self.folder.path}: {self.card.graph.backbone.title}>"
+
     def vectors(self, batch: Batch, kinds: tuple[str, ...] = (DISTILLED,)) -> dict[str, np.ndarray]:
         """For each readable item, the mean of its photos' unit vectors, at unit length."""
         features = cache(lambda trained: self._encoder(trained)(batch.pixels))

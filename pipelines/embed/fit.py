@@ -17,8 +17,6 @@ def fit_embedder(
     catalogs = [read_catalog(source, config.columns) for source in data]
     for catalog in catalogs:
         catalog.require_most_photos()
-    for catalog in catalogs:
-        catalog.require_most_photos()
     with claim_run(out, create=True) as run:
         run.model.require_kind("embedding")
         return with_torch_isolated(_train, run, catalogs, config, started)

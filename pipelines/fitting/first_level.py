@@ -9,6 +9,7 @@ from features.index import EvidenceChoice
 from pipelines.fitting.columns import describe_columns, restating_columns
 from pipelines.fitting.costs import least_stack_seconds
 from pipelines.fitting.folds import outside_folds, own_folds, read_outside
+from pipelines.fitting.listed import with_listed_classes
 from pipelines.fitting.members import fit_members
 from pipelines.fitting.planner import SLOW_DOWNLOAD, Planner, default_time_limit, describe
 from pipelines.fitting.state import Level1
@@ -19,6 +20,7 @@ from pipelines.fitting.trial import Trial
 from pipelines.fitting.trunks import TrunkRunner
 from pipelines.members.plan import Plan
 from pipelines.members.training_set import FittedText, TrainingSet
+from pipelines.model.history import History
 from pipelines.model.taught import Taught
 from taxostack_core.config import Backbone, Config
 from taxostack_core.data.catalog import Catalog
@@ -40,14 +42,13 @@ class Level1Fit:
 
     def __init__(self, run: Run, catalog: Catalog, config: Config, started: float) -> None:
         self.run, self.catalog, self.device = run, catalog, pick_device(config.device)
-        self.outside, self.taught = (
-            read_outside(config.scores, catalog),
-            Taught.recorded(run, catalog.details.columns),
-        )
+        self.outside, history = read_outside(config.scores, catalog), History.of(run)
+        self.taught = Taught.recorded(run, history, catalog.details.columns)
         for line in describe_columns(catalog):
             say(line)
         # Outside scores do not cover what was taught, so then the finished model learns it.
-        joining = None if self.outside else self.taught
+        joining, self.renames = (None, ()) if self.outside else (self.taught, history.renames)
+        catalog = with_listed_classes(run, catalog, self.renames)
         self.scanned, self.placeholders = read_training_photos(run, catalog, joining, config)
         is_planned = config.trunks is None and config.networks is None and not config.scores
         if config.preset == "auto" and is_planned and config.time_limit is None:
@@ -73,6 +74,8 @@ class Level1Fit:
             folds = own_folds(
                 run, config, scanned, next(iter(trunks.values()), None), text, unlabelled
             )
+        if self.taught and not self.outside:
+            folds = replace(folds, is_picked=self.taught.picked_among(scanned))
         outside = {f"outside {file.name}": file.scores[scanned.readable] for file in self.outside}
         data = TrainingSet(run, config, plan, Items(scanned, folds), trunks, outside, text)
         plan = (data := self._with_further_steps(data, planner)).plan
@@ -90,6 +93,7 @@ class Level1Fit:
             notes=notes + plan.notes + late,
             placeholders=self.placeholders,
             includes=includes,
+            renames=self.renames,
         )
 
     def runner(self, spec: Backbone) -> TrunkRunner:

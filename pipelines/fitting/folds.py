@@ -1,5 +1,6 @@
 """Cuts a fit's folds: as the outside scores have them, by look-alikes and titles, or at random."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -86,7 +87,8 @@ def own_folds(
         return Folds(np.vstack([assign_folds(labels, alike, count, seed), plain.assignment]), alike)
     if unlabelled and len(unlabelled.photos):
         sample = unlabelled.take(ragged.sample(len(unlabelled), UNLABELLED_SAMPLE))
-        other = scan(sample, run, scanned.pixels.size, config.cache_gb).pixels
+        with suppress(UserError):  # None may be readable.
+            other = scan(sample, run, scanned.pixels.size, config.cache_gb).pixels
     facts = labels, groups, scanned.catalog.offsets, scanned.photo
 
     def build(folder: Path) -> None:

@@ -145,6 +145,8 @@ class Planner:
     def extended(self, plan: Plan, are_vits_good: bool) -> Plan:
         """With what fits in the time that is really left, now that its trunks have run."""
         plan, main = plan.model_copy(deep=True), plan.trunks[plan.weak_trunks]
+        planned = zip(plan.trunks, plan.trunk_seconds, strict=True)
+        plan.trunk_seconds = [SLACK * self.runner(t).seconds or guess for t, guess in planned]
         self._unit_seconds = (
             plan.trunk_seconds[plan.weak_trunks] / self.photos / _work(main.size) / SLACK
         )

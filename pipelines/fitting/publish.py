@@ -14,7 +14,7 @@ from pipelines.model.held_out import read_held_out
 from pipelines.model.thumbnails import Thumbnails
 from pipelines.report.findings import Findings
 from pipelines.report.page import write_report
-from pipelines.report.summary import Coverage, Estimate, Summary, estimate
+from pipelines.report.summary import TARGETS, Coverage, Estimate, Summary, estimate
 from stacking.calibration import SCORE_INPUTS, calibration_inputs
 from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
 from stacking.statistics import chance_agreement
@@ -30,7 +30,6 @@ from taxostack_core.store.run_store import Run
 NOVEL_SHARE = 0.02
 # After two trunks, most of the stack's cost has been paid.
 MOST_EXITS = 2
-TARGETS = (0.8, 0.9, 0.95, 0.99)
 
 
 def expected_accuracy(answers: TopK, truth: Truth) -> list[Estimate]:
@@ -52,6 +51,7 @@ def publish(run: Run, state: Level1, items: Items, stacks: dict[str, Stacked]) -
     deciders = {name: _decider(run, state.of_modality(name), stacks[name]) for name in stacks}
     index_part, catalog = label_index(run, state, items), items.catalog
     card = ModelCard(
+        renames=state.renames,
         labels=list(catalog.taxonomy.labels),
         paths=list(catalog.taxonomy.paths),
         columns=state.config.columns,
@@ -115,6 +115,7 @@ def _exits(state: Level1) -> list[str]:
 
 
 def held_out_answers(parts: Parts, decider: Decider) -> TopK:
+    assert decider.held_out_part
     return TopK(**nest(parts.arrays(decider.held_out_part))["cascade"])
 
 
@@ -127,9 +128,8 @@ def _summary(
         name: expected_accuracy(held_out_answers(run.parts, decider), stacks[name].cases.truth)
         for name, decider in deciders.items()
     }
-    held_out = read_held_out(
-        run.parts.arrays(deciders[main].held_out_part), "cascade", items.catalog.taxonomy
-    )
+    arrays = run.parts.arrays(str(deciders[main].held_out_part))
+    held_out = read_held_out(arrays, "cascade", items.catalog.taxonomy)
     coverage = [Coverage(target=target, shares=held_out.shares(target)) for target in TARGETS]
     notes = [held_out.out_of_reach(row.target) for row in coverage if not row.shares[0][0]][:1]
     if others:
@@ -158,6 +158,10 @@ def _summary(
 
 
 def report_held_out(run: Run, card: ModelCard, state: Level1, items: Items) -> None:
+    write_report(run.path / "report.html", held_out_findings(run, card, state, items))
+
+
+def held_out_findings(run: Run, card: ModelCard, state: Level1, items: Items) -> Findings:
     """Each item is shown as its own modality answered it."""
     numbers, decided, blended = [], [], []
     for name, own in route(items.catalog.parts, card.deciders).items():
@@ -168,7 +172,7 @@ def report_held_out(run: Run, card: ModelCard, state: Level1, items: Items) -> N
         blended.append(cases.answers["blend"][shown])
     item, view = np.hstack(numbers)
     can_be_held_out = items.catalog.groups_per_class()[items.catalog.labels[item]] > 1
-    findings = Findings(
+    return Findings(
         title="Held-out results",
         summary=card.summary,
         layer=card.policy.layer,
@@ -183,4 +187,3 @@ def report_held_out(run: Run, card: ModelCard, state: Level1, items: Items) -> N
         by_members=TopK.concatenate(blended),
         judged=(view == view.max()) & can_be_held_out,
     )
-    write_report(run.path / "report.html", findings)

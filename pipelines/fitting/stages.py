@@ -11,13 +11,13 @@ from pipelines.fitting.state import Level1, Level2
 from pipelines.fitting.upper_levels import fit_level2, fit_level3
 from pipelines.model.card import ModelCard
 from pipelines.report.page import require_harmless_report
-from taxostack_core.config import NO_DETAILS, Config
+from taxostack_core.config import Config
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.items import Items
-from taxostack_core.errors import UserError
-from taxostack_core.readers import Data, read_catalog
+from taxostack_core.readers import Data, read_catalog, read_source
 from taxostack_core.runtime.clock import Deadline
 from taxostack_core.runtime.processes import with_torch_isolated
+from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import digest
 from taxostack_core.store.run_store import Run, claim_run
 
@@ -49,18 +49,22 @@ def level1(
 
 
 def _read(data: Data, unlabelled: Data | None, config: Config) -> tuple[Catalog, Catalog | None]:
-    columns, other = config.columns, None
-    if config.photos_only and (columns.text or columns.number):
-        raise UserError("--photos-only takes no --text-column or --number-column.")
-    catalog = read_catalog(
-        data, columns, config.taxonomy, details=NO_DETAILS if config.photos_only else None
-    )
+    """The items to learn from, and any that are like those to be predicted."""
+    columns, given = config.columns, data
+    if not isinstance(data, Catalog):
+        given = read_source(data, columns, config.taxonomy, details=config.details).catalog
+    catalog, other = given.split_by_label()
     catalog.require_most_photos()
+    if other:
+        say(f"{len(catalog):,} items have a label, and {len(other):,} have none.")
     if unlabelled is not None:
         found = columns.model_copy(update={"text": None, "number": None})
         other = read_catalog(unlabelled, found, labelled=False, details=catalog.details.columns)
         other.require_most_photos()
-    return catalog, other
+    # Links arrive while torch is imported, and the networks then work.
+    catalog.photos.prefetch()
+    other.photos.prefetch()
+    return catalog, other or None
 
 
 def _fit_level1(

@@ -13,6 +13,7 @@ from pipelines.model.card import LayerCard, ModelCard
 from pipelines.model.migrations import LEVEL1_MIGRATIONS, LEVEL2_MIGRATIONS
 from taxostack_core.config import Config
 from taxostack_core.data.items import Items
+from taxostack_core.data.labels import Rename
 from taxostack_core.data.modalities import MODALITIES, NUMBERS, PHOTOS
 from taxostack_core.errors import UserError
 from taxostack_core.store.model_folder import Migration, StoredCard
@@ -47,6 +48,8 @@ class Level1(StoredCard):
     placeholders: tuple[int, ...] = ()
     # The index of the earlier model whose unrecorded additions this level 1 was found to have.
     includes: str = ""
+    # Those that its classes have been through.
+    renames: tuple[Rename, ...] = ()
 
     @staticmethod
     def of(run: Run) -> "Level1":

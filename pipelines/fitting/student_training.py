@@ -96,7 +96,7 @@ def _targets(data: TrainingSet) -> TopK:
     """Half the label, and half what the stack said of the item when it was held out."""
     catalog, model = data.items.catalog, data.run.model
     deciders = model.load(ModelCard).deciders
-    held_out = nest(model.arrays(deciders.get(BOTH, deciders[PHOTOS]).held_out_part))
+    held_out = nest(model.arrays(str(deciders.get(BOTH, deciders[PHOTOS]).held_out_part)))
     said, first_view = TopK.certain(catalog.labels), held_out["truth"]["view"] == 0
     said[held_out["item"][first_view]] = TopK(**held_out["full"])[first_view]
     return mix([TopK.certain(catalog.labels), said])[ragged.owners(catalog.offsets)]

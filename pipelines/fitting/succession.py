@@ -6,8 +6,9 @@ import numpy as np
 
 from features.hashes import HashTable
 from pipelines.fitting.state import Level1
-from pipelines.model.add import teach
 from pipelines.model.card import ModelCard
+from pipelines.model.history import History
+from pipelines.model.keeping_up import forget_earlier_models, learn_history
 from pipelines.model.taught import Taught
 from taxostack_core.data.items import Items
 from taxostack_core.data.scan import Scan
@@ -26,8 +27,7 @@ def current_model(run: Run) -> ModelCard | None:
 
 
 def replace_model(run: Run, card: ModelCard) -> None:
-    if taught := Taught.recorded(run, card.details):
-        teach(card, taught, run.parts)
+    learn_history(card, run, History.of(run), run.parts)
     old = current_model(run)
     if old and old.student:
         if reason := _why_student_is_stale(run, old, card):
@@ -36,6 +36,7 @@ def replace_model(run: Run, card: ModelCard) -> None:
             card.student = old.student
     if old and any(decider.self_trained for decider in old.deciders.values()):
         say("The new model has no pseudo-labels. `pipelines.pseudo_label` adds them again.")
+    forget_earlier_models(run)
     run.model.publish(card, run.parts)
 
 
@@ -65,7 +66,10 @@ def require_additions_kept(run: Run, scanned: Scan, placeholders: tuple[int, ...
     old = current_model(run)
     if not old or not old.has_unrecorded_items:
         return ""
-    known, taught = old.index(run.model).hash_table, Taught.recorded(run, old.details)
+    known, taught = (
+        old.index(run.model).hash_table,
+        Taught.recorded(run, History.of(run), old.details),
+    )
     is_kept = _has_labelled(scanned, known, old.taxonomy)
     is_kept |= np.isin(known.hashes, [*placeholders, *old.placeholders])
     if taught:

@@ -69,7 +69,8 @@ def thin_classes(catalog: Catalog) -> list[str]:
     """Notes on the classes that cannot be learnt, and those that cannot be held out."""
     groups = catalog.groups_per_class()
     notes = []
-    for count, fault in enumerate(("No usable item, so never predicted", "Too few items to check")):
+    lacking = "known only by name" if catalog.details.has_text.any() else "never predicted"
+    for count, fault in enumerate((f"No usable item, so {lacking}", "Too few items to check")):
         if names := catalog.taxonomy.names(np.flatnonzero(groups == count)).tolist():
             more = len(names) - NAMED_CLASSES
             rest = f" and {more:,} more classes" if more > 0 else ""

@@ -44,6 +44,8 @@ class TrunkRunner:
     device: TorchDevice
     seed: int
     tries_int8: bool
+    # What its features took, if this process computed them.
+    seconds: float = 0
 
     @property
     def unit(self) -> Unit:
@@ -85,7 +87,11 @@ class TrunkRunner:
 
     def features(self, deadline: Deadline) -> FittedTrunk:
         """The unit has each photo's `features` and appearance, and `final` for the `final_rows`."""
-        folder = self.unit.ensure(lambda aside: self._extract(aside, deadline))
+
+        def build(aside: Path) -> None:
+            self.seconds = seconds_of(lambda: self._extract(aside, deadline))
+
+        folder = self.unit.ensure(build)
         for heavy in ("body", "encoder"):
             vars(self).pop(heavy, None)
         return FittedTrunk(card=read_json(folder / "card.json"), unit=folder.name)

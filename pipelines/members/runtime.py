@@ -58,14 +58,34 @@ class Runtime:
     """Loads each part when it is first needed, and runs each network once on a photo."""
 
     def __init__(
-        self, trunks: dict[str, TrunkCard], text: TextCard | None, parts: Parts, device: Device
+        self,
+        trunks: dict[str, TrunkCard],
+        text: TextCard | None,
+        parts: Parts,
+        device: Device,
+        warm: "Runtime | None" = None,
     ) -> None:
+        """`warm` served an earlier version of the model, and lends its networks and outputs."""
         self._text = TextModel(text, parts) if text else None
         # For a part that is of more use as an object.
         self.built = cache(lambda part, build: build(parts.arrays(part)))
         self.trunks, self.arrays, self._lock = trunks, cache(parts.arrays), Lock()
-        self.encoder = cache(lambda graph: open_encoder(graph, parts, device))
-        self._latest: dict[Graph, LRUCache] = defaultdict(lambda: LRUCache(REMEMBERED_PHOTOS))
+        self._parts, self._device = parts, device
+        self._encoders: dict[Graph, Encoder] = {}
+        self._latest: dict[Graph, LRUCache] = {}
+        self.remember(REMEMBERED_PHOTOS)
+        if warm and warm.trunks == trunks:
+            self._encoders, self._latest, self._lock = warm._encoders, warm._latest, warm._lock
+            if self._text and warm._text and self._text.card.encoder == warm._text.card.encoder:
+                self._text.encoder = warm._text.encoder
+
+    def remember(self, photos: int) -> None:
+        self._latest = defaultdict(lambda: LRUCache(photos))
+
+    def encoder(self, graph: Graph) -> Encoder:
+        if graph not in self._encoders:
+            self._encoders[graph] = open_encoder(graph, self._parts, self._device)
+        return self._encoders[graph]
 
     @property
     def text(self) -> TextModel:

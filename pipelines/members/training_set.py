@@ -76,7 +76,7 @@ class TrainingSet:
 
     @cached_property
     def modalities(self) -> list[str]:
-        return modalities_of(self.items.catalog.parts)
+        return modalities_of(np.where(self.items.folds.is_picked, 0, self.items.catalog.parts))
 
     @cached_property
     def examples(self) -> Examples:

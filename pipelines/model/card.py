@@ -12,11 +12,13 @@ from pipelines.members.outside import OutsideMember
 from pipelines.members.protocol import Member
 from pipelines.members.runtime import TrunkCard
 from pipelines.members.text import TextCard
+from pipelines.model.history import START, Position
 from pipelines.model.migrations import CARD_MIGRATIONS
 from pipelines.report.summary import Summary, summary_text
 from stacking.policy import Policy
 from stacking.product import Product
 from taxostack_core.config import ColumnNames, DetailColumns, Routes
+from taxostack_core.data.labels import Rename
 from taxostack_core.data.modalities import PHOTOS, Modality
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.store.model_folder import Migration, Parts, StoredCard
@@ -69,7 +71,8 @@ class Decider(BaseModel):
 
     stack: StackCard
     policy: Policy
-    held_out_part: str
+    # None in a model that was started without labels.
+    held_out_part: str | None
     # Items less close than this to every training photo are unlike anything seen.
     least_closeness: float
     # From calibration inputs to the log odds that an item's class is one of the model's.
@@ -108,12 +111,15 @@ class ModelCard(Decider, StoredCard):
     # Whether some of that is in no run's record, so that a fit could not replay it.
     has_unrecorded_items: bool = False
     corrections_part: str | None = None
+    # How much of its run's history it has learnt. After a merge, `labels` has repeats.
+    position: Position = START
+    renames: tuple[Rename, ...] = ()
     student: Student | None = None
     summary: Summary
 
     @property
     def taxonomy(self) -> Taxonomy:
-        return Taxonomy(tuple(self.labels), tuple(self.paths))
+        return Taxonomy(tuple(self.labels), tuple(self.paths), self.renames)
 
     @property
     def deciders(self) -> dict[str, Decider]:
@@ -126,6 +132,10 @@ class ModelCard(Decider, StoredCard):
     @property
     def outside_names(self) -> list[str]:
         return [member.name for member in self.members if isinstance(member, OutsideMember)]
+
+    def name_classes(self, taxonomy: Taxonomy) -> None:
+        self.labels, self.paths = list(taxonomy.labels), list(taxonomy.paths)
+        self.renames = taxonomy.renames
 
     def member(self, name: str) -> Member:
         if self.student and name == STUDENT:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pipelines.model.loaded import LoadedModel, Outside, Request
 from pipelines.model.rows import Decided
+from pipelines.report.by_class import accuracy_by_level, class_figures
 from pipelines.report.findings import Findings
 from pipelines.report.page import require_harmless_report, write_report
 from pipelines.report.summary import Summary, estimate
@@ -55,8 +56,6 @@ def evaluate(
     top, rows = decided.top, model.rows(catalog.ids, decided, request)
     answered = Counter(filter(None, decided.answered_by))
     correct = top.best == catalog.labels
-    levels = map(catalog.taxonomy.cut_at, range(1, max(map(len, catalog.taxonomy.paths)) + 1))
-    right_by_level = [codes[top.best] == codes[catalog.labels] for codes in levels]
     is_seen = kept & (model.index.hash_table.uses(hashes) > 0)
     seen = np.isin(np.arange(len(catalog)), catalog.items_with(is_seen))
     decider = model.card.deciders.get(
@@ -65,14 +64,18 @@ def evaluate(
 
     def figures(items: np.ndarray) -> dict[str, Any]:
         layers = {name: float(is_right[items].mean()) for name, is_right in right.items()}
+        answers = top.best[items], catalog.labels[items], catalog.taxonomy
+        by_class = class_figures(*answers)
         result = {
             "items": int(items.sum()),
             "accuracy": float(correct[items].mean()),
-            "accuracy_by_level": [float(is_right[items].mean()) for is_right in right_by_level],
+            "accuracy_by_level": accuracy_by_level(*answers),
+            "macro_f1": float(by_class.f1.mean()),
             "mean_confidence": float(top.scores[items, 0].mean()),
             "unreadable": int((top.best[items] < 0).sum()),
             "unknown_class": int((catalog.labels[items] >= known).sum()),
             "layers": layers,
+            "classes": by_class.to_dict("index"),
         }
         if request.precision:
             labels = catalog.labels[items]

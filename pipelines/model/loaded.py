@@ -1,7 +1,7 @@
 """A model in memory, which decides batches of items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -30,6 +30,10 @@ from taxostack_core.runtime.progress import say
 from taxostack_core.store.model_folder import ModelFolder
 
 Outside = dict[str, TopK]
+UNCHECKED = (
+    "No precision is claimed until enough items have been labelled at random. "
+    "`taxostack review` asks for those, and the next `fit` checks them."
+)
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,38 @@ class Request:
             raise UserError("The precision must lie between 0 and 1, such as 0.95.")
 
 
+def adapted(catalog: Catalog, card: ModelCard) -> Catalog:
+    """With only what a model goes by."""
+    if catalog.details.columns != card.details:
+        catalog = with_details(catalog, card.details)
+    return catalog if card.reads_photos else catalog.without_photos()
+
+
 class LoadedModel:
     """One version of a model, whatever its folder holds later. Parts load when first needed."""
 
-    def __init__(self, path: str | Path, device: Device = "auto") -> None:
+    def __init__(
+        self, path: str | Path, device: Device = "auto", warm: Runtime | None = None
+    ) -> None:
         self.folder, card = ModelFolder.find(path).hold(ModelCard)
-        self.card, self.device, self.taxonomy = card, device, card.taxonomy
+        self.card, self.device = card, device
+        # Members and trees still know classes apart that a rename has merged.
+        self.taxonomy, self.codes = card.taxonomy.merged()
         self.index, self.corrections = card.index(self.folder), card.corrections(self.folder)
-        self.runtime = Runtime(card.trunks, card.text, self.folder, device)
+        self.runtime = Runtime(card.trunks, card.text, self.folder, device, warm)
         self.deciders = {
             name: DeciderRunner(card, name, self.folder, self.index) for name in card.deciders
         }
         self.allowance = lru_cache(64)(self._allowance)
+
+    def __repr__(self) -> str:
+        card, expected = self.card, self.card.summary.expected
+        reads = ", ".join(["photos"] * card.reads_photos + list(card.details.names))
+        accuracy = f", expected accuracy {expected[0].accuracy:.1%}" if expected else ""
+        return (
+            f"<{type(self).__name__} {self.folder.path}: {len(self.taxonomy):,} classes from "
+            f"{card.summary.items:,} items, reads {reads}{accuracy}>"
+        )
 
     @property
     def stack(self) -> StackRunner:
@@ -80,20 +104,17 @@ class LoadedModel:
         self.decide(batch, Request(student=bool(self.card.student)), {})
 
     def read(self, data: Data, columns: ColumnChanges, labelled: bool = False) -> Catalog:
-        """With only what this model goes by."""
         card = self.card
-        return self._usable(read_new_catalog(data, card.columns, columns, labelled, card.details))
-
-    def _usable(self, catalog: Catalog) -> Catalog:
-        return catalog if self.card.reads_photos else catalog.without_photos()
+        catalog = read_new_catalog(data, card.columns, columns, labelled, card.details)
+        return adapted(catalog, card)
 
     def uploaded(
         self, photos: list[list[bytes]], ids: list[str], cells: list[dict[str, str]]
     ) -> Batch:
         columns = {name: [own.get(name, "") for own in cells] for name in self.card.details.names}
-        catalog = with_details(Catalog.of_uploads(photos, ids, columns), self.card.details)
+        catalog = adapted(Catalog.of_uploads(photos, ids, columns), self.card)
         items = np.arange(len(ids))
-        return read_batch(self._usable(catalog), items, self.card.side, self.card.placeholders)
+        return read_batch(catalog, items, self.card.side, self.card.placeholders)
 
     def batches(self, catalog: Catalog) -> Iterator[Batch]:
         return read_batches(catalog, self.card.side, self.card.placeholders)
@@ -120,17 +141,21 @@ class LoadedModel:
                 which = (
                     f"For items with {name}: " if self.card.fallbacks and name != STUDENT else ""
                 )
-                say(which + self._held_out(request, name).out_of_reach(request.precision))
+                held_out = self._held_out(request, name)
+                say(which + (held_out.out_of_reach(request.precision) if held_out else UNCHECKED))
 
-    def _held_out(self, request: Request, name: str) -> HeldOutAnswers:
+    def _held_out(self, request: Request, name: str) -> HeldOutAnswers | None:
         student = self.card.student if name == STUDENT else None
-        arrays = self.runtime.arrays((student or self.card.deciders[name]).held_out_part)
+        if not (part := (student or self.card.deciders[name]).held_out_part):
+            return None
         mode = STUDENT if student else "cascade" if request.cascade else "full"
-        return read_held_out(arrays, mode, self.taxonomy)
+        return read_held_out(self.runtime.arrays(part), mode, self.card.taxonomy)
 
     def _allowance(self, request: Request, name: str) -> Allowance:
         assert request.precision
-        return self._held_out(request, name).allowance(request.precision)
+        if held_out := self._held_out(request, name):
+            return held_out.allowance(request.precision)
+        return Allowance(request.precision, NOTHING, NOTHING)
 
     def rows(
         self, ids: pd.Index, decided: Decided, request: Request, one_by_one: bool = False
@@ -170,7 +195,10 @@ class LoadedModel:
             TopK.certain(taught[taught != NO_LABEL]),
             True,
         )
-        return decided
+        return replace(decided, top=self._merged(decided.top))
+
+    def _merged(self, top: TopK) -> TopK:
+        return top if len(self.taxonomy) == len(self.card.labels) else top.recoded(self.codes)
 
     def every_layer(
         self, batch: Batch, outside: Outside
@@ -179,4 +207,5 @@ class LoadedModel:
         inputs = self.inputs(batch, outside)
         for name, items in route(batch.catalog.parts, self.deciders).items():
             decider = self.deciders[name]
-            yield batch.readable[items], decider.every_layer(inputs.take(items).only(decider.needs))
+            answers = decider.every_layer(inputs.take(items).only(decider.needs))
+            yield batch.readable[items], {n: self._merged(top) for n, top in answers.items()}

@@ -37,6 +37,8 @@ def _card_of_format_1(old: Stored) -> Stored:
         "has_unrecorded_items": old["added_items"] > 0,
         "placeholders": (),
         "corrections_part": None,
+        "position": (0, 0),
+        "renames": (),
         "self_trained": None,
         "known_class": None,
         "summary": old["summary"] | {"coverage": []},
@@ -65,6 +67,7 @@ def _level1_of_format_1(old: Stored) -> Stored:
         "notes": [n for n in old["notes"] if not (old["pseudo"] and n.startswith("Retrained"))],
         "placeholders": (),
         "includes": "",
+        "renames": (),
         "text": None,
         "modalities": ["photos"],
     }

@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from pipelines.model.evaluation import evaluate
+from pipelines.model.keeping_up import catch_up
 from pipelines.model.loaded import LoadedModel, Outside, Request
 from pipelines.model.rows import Decided
 from pipelines.model.shards import answer_on_cluster
-from taxostack_core.config import ColumnChanges
+from taxostack_core.config import ColumnChanges, ColumnNames, Device
 from taxostack_core.data.batches import tracked
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import UserError
@@ -20,6 +21,10 @@ from taxostack_core.readers.scores import read_outside_scores
 
 class Predictor(LoadedModel):
     """Answers whole catalogues. `taxostack.fit` and `taxostack.load` return one."""
+
+    def __init__(self, path: str | Path, device: Device = "auto") -> None:
+        catch_up(path)
+        super().__init__(path, device)
 
     def predict(
         self,
@@ -31,11 +36,16 @@ class Predictor(LoadedModel):
         student: bool = False,
         scores: Sequence[str | Path] = (),
         columns: ColumnChanges = None,
+        keep: str | Sequence[str] = (),
     ) -> pd.DataFrame:
-        """A row for each item, in input order: id, label, confidence and status."""
-        request = Request(top_k, precision, cascade, student)
-        catalog = self.read(data, columns)
-        return catalog.joined(self.stream(catalog, request, self.outside(scores, catalog)))
+        """A row for each item, in order: id, label, confidence, status and columns to `keep`."""
+        request, keep = (
+            Request(top_k, precision, cascade, student),
+            ColumnNames().changed(keep=keep).keep,
+        )
+        catalog = self.read(data, {**(columns or {}), "keep": keep})
+        frames = self.stream(catalog, request, self.outside(scores, catalog), keep=keep)
+        return catalog.joined(frames)
 
     def evaluate(
         self,
@@ -65,12 +75,19 @@ class Predictor(LoadedModel):
             )
         stems = [f"outside {Path(file).stem}" for file in files]
         return {
-            name: read_outside_scores(Path(file), catalog, self.taxonomy, with_folds=False).scores
+            name: read_outside_scores(
+                Path(file), catalog, self.card.taxonomy, with_folds=False
+            ).scores
             for name, file in zip(stems if set(stems) == set(names) else names, files, strict=True)
         }
 
     def stream(
-        self, catalog: Catalog, request: Request, outside: Outside, cluster: str | None = None
+        self,
+        catalog: Catalog,
+        request: Request,
+        outside: Outside,
+        cluster: str | None = None,
+        keep: Sequence[str] = (),
     ) -> Iterator[pd.DataFrame]:
         self.check(request, catalog)
         answered = self.answer(catalog, request, outside)
@@ -81,5 +98,8 @@ class Predictor(LoadedModel):
         )
         start = 0
         for decided in [Decided.concatenate(list(parts))] if request.precision else parts:
-            yield self.rows(catalog.ids[start : start + len(decided.top)], decided, request)
-            start += len(decided.top)
+            items, start = slice(start, start + len(decided.top)), start + len(decided.top)
+            rows = self.rows(catalog.ids[items], decided, request)
+            for name in keep:
+                rows[f"input {name}" if name in rows else name] = catalog.columns[name].array[items]
+            yield rows

@@ -1,16 +1,16 @@
-"""What people have taught a run with `add`: RUN/taught, which every later fit replays."""
+"""What people have taught a run with `add` or `review`. Every later fit replays it."""
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from features.corrections import Corrections
+from features.hashes import HashTable
+from pipelines.model.history import RECORD, Entry, History
 from taxostack_core.config import DetailColumns
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.details import Details
 from taxostack_core.data.scan import Scan
 from taxostack_core.data.taxonomy import Taxonomy
@@ -21,8 +21,6 @@ from taxostack_core.readers.details import with_details
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import write_file
 from taxostack_core.store.run_store import Run
-
-RECORD = "items.jsonl"
 
 
 @dataclass(frozen=True)
@@ -35,10 +33,12 @@ class Taught:
     catalog: Catalog
     hashes: np.ndarray
     is_own: np.ndarray
+    # The row keys of items that a person or the queue picked out. They are no fair sample.
+    picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @staticmethod
-    def recorded(run: Run, details: DetailColumns) -> "Taught | None":
-        if not (entries := _entries(run.taught / RECORD)):
+    def recorded(run: Run, history: History, details: DetailColumns) -> "Taught | None":
+        if not (entries := history.items):
             return None
         photos = [photo for entry in entries for photo in entry["photos"]]
         files = [_file(run, photo["hash"]) for photo in photos]
@@ -51,27 +51,43 @@ class Taught:
             str(run.taught / RECORD),
             [entry["id"] for entry in entries],
             np.array([len(entry["photos"]) for entry in entries]),
-            Photos.in_files(list(map(str, files))),
+            Photos.at(list(map(str, files))),
             [entry["label"] for entry in entries],
             columns=pd.DataFrame([e["columns"] for e in entries]).fillna("").to_dict("list"),
         )
         catalog = with_details(catalog, details)
         tree = {entry["label"]: tuple(entry["path"]) for entry in entries}
+        hashes = np.array([photo["hash"] for photo in photos], np.int64)
+        is_picked = np.repeat([e["picked"] for e in entries], np.diff(catalog.row_offsets))
         taught = Taught(
             replace(catalog, taxonomy=Taxonomy.of(catalog.taxonomy.labels, tree)),
-            np.array([photo["hash"] for photo in photos], np.int64),
+            hashes,
             np.array([photo["own"] for photo in photos], bool),
+            catalog.row_keys(hashes)[is_picked],
         )
         return taught.with_photos(np.ones(len(photos), bool))
 
     def with_photos(self, kept: np.ndarray) -> "Taught | None":
         """With the items that still have anything that the model reads."""
         catalog = self.catalog.with_photos(kept)[0]
-        return Taught(catalog, self.hashes[kept], self.is_own[kept]) if len(catalog) else None
+        thinned = Taught(catalog, self.hashes[kept], self.is_own[kept], self.picked)
+        return thinned if len(catalog) else None
 
-    def record(self, run: Run) -> None:
-        """Copies the photos too, since the originals may move."""
-        catalog, entries = self.catalog, _entries(run.taught / RECORD)
+    def take(self, items: np.ndarray) -> "Taught":
+        rows = ragged.select(self.catalog.offsets, items)[1]
+        return Taught(self.catalog.take(items), self.hashes[rows], self.is_own[rows], self.picked)
+
+    def unknown_to(self, known: HashTable, corrections: Corrections) -> np.ndarray:
+        """The items that a model has not met under their label, and that nobody has corrected."""
+        catalog, keys = self.catalog, self.catalog.row_keys(self.hashes)
+        starts, none = catalog.row_offsets[:-1], np.full(len(catalog), NO_LABEL)
+        is_new = np.logical_or.reduceat(~known.holds(keys, catalog.row_labels), starts)
+        is_corrected = corrections.of_items(catalog.row_offsets, keys, none) != NO_LABEL
+        return np.flatnonzero(is_new & ~is_corrected)
+
+    def entries(self, run: Run, are_picked: bool = False) -> list[Entry]:
+        """For the record. The photos are copied now, since the originals may move."""
+        catalog, entries = self.catalog, []
         run.taught.mkdir(exist_ok=True)
         for row, key in enumerate(self.hashes):
             if not _file(run, key).exists():
@@ -81,12 +97,15 @@ class Taught:
             for key, own in zip(self.hashes, self.is_own, strict=True)
         ]
         for item, code in enumerate(catalog.labels):
-            label = {"label": catalog.taxonomy.labels[code], "path": catalog.taxonomy.paths[code]}
+            label = {
+                "label": catalog.taxonomy.labels[code],
+                "path": [*catalog.taxonomy.paths[code]],
+            }
             own = photos[catalog.offsets[item] : catalog.offsets[item + 1]]
             columns = {name: column.iloc[item] for name, column in catalog.columns.items()}
-            entries.append({"id": catalog.ids[item], **label, "photos": own, "columns": columns})
-        lines = pd.Series([json.dumps(entry) + "\n" for entry in entries])
-        write_file(run.taught / RECORD, "".join(lines.drop_duplicates(keep="last")).encode())
+            more = {"photos": own, "columns": columns, "picked": are_picked}
+            entries.append({"id": catalog.ids[item], **label, **more})
+        return entries
 
     def coded_after(self, taxonomy: Taxonomy, earlier: Corrections) -> tuple[Catalog, Corrections]:
         """The items under their latest labels, and all corrections. New classes go last."""
@@ -105,7 +124,7 @@ class Taught:
         more = self.coded_after(data.taxonomy, Corrections())[0]
         # Further photos of a known product must be held out with it.
         group_of = pd.Series(data.groups, data.ids)[data.ids.isin(more.ids)].to_dict()
-        alone = data.groups.max() + 1 + pd.factorize(more.ids)[0]
+        alone = data.groups.max(initial=0) + 1 + pd.factorize(more.ids)[0]
         groups = [group_of.get(name, new) for name, new in zip(more.ids, alone, strict=True)]
         return replace(
             data,
@@ -120,6 +139,11 @@ class Taught:
             details=Details.concatenate([data.details, more.details]),
             frame_ids=None,
         )
+
+    def picked_among(self, scanned: Scan) -> np.ndarray:
+        catalog = scanned.catalog
+        is_picked = np.isin(catalog.row_keys(scanned.hashes), self.picked)
+        return np.logical_and.reduceat(is_picked, catalog.row_offsets[:-1])
 
     def applied_to(self, scanned: Scan) -> Scan:
         """For a scan of `appended_to`'s result: corrects its labels, and keeps each item once.
@@ -139,7 +163,7 @@ class Taught:
         kept = catalog.details.has_any & ~described.duplicated().to_numpy()
         kept[owner[is_new]] = kept[:first] = True
         say(
-            f"From `add`: {kept[first:].sum():,} more items, and new labels for "
+            f"From `add` and `review`: {kept[first:].sum():,} more items, and new labels for "
             f"{(corrected.labels != catalog.labels).sum():,} ({self.catalog.source})"
         )
         return replace(scanned, catalog=corrected).with_items(kept)
@@ -147,11 +171,3 @@ class Taught:
 
 def _file(run: Run, key: int) -> Path:
     return run.taught / f"{int(key) % 2**64:016x}"
-
-
-def _entries(path: Path) -> list[dict[str, Any]]:
-    try:
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        return [json.loads(line) for line in lines if line.strip()]
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from error

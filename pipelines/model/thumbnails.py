@@ -1,6 +1,7 @@
 """Small copies of training photos, kept in the model so that a server can show neighbours."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,8 @@ class Thumbnails:
     rows: np.ndarray
     offsets: np.ndarray
     content: np.ndarray
+    # The ids of their items, as JSON. Format 1 has none.
+    ids: np.ndarray = field(default_factory=lambda: _as_json([]))
 
     @staticmethod
     def of(bank: Bank, scan: Scan) -> "Thumbnails":
@@ -39,20 +42,30 @@ class Thumbnails:
         jpegs = [
             jpeg for part in threads().map(encode, ragged.chunks(len(rows), 64)) for jpeg in part
         ]
-        return Thumbnails.packed(rows, jpegs)
+        first_use = np.unique(scan.photo, return_index=True)[1][photos]
+        ids = scan.catalog.ids[ragged.owners(scan.catalog.offsets)[first_use]]
+        return Thumbnails.packed(rows, jpegs, ids.tolist())
 
     @staticmethod
-    def packed(rows: np.ndarray, jpegs: list[bytes]) -> "Thumbnails":
+    def packed(rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> "Thumbnails":
         return Thumbnails(
             rows,
             ragged.offsets_of([len(j) for j in jpegs]),
             np.frombuffer(b"".join(jpegs), np.uint8),
+            _as_json(ids),
         )
 
-    def extended(self, rows: np.ndarray, jpegs: list[bytes]) -> "Thumbnails":
-        return Thumbnails.packed(
-            np.append(self.rows, rows), [*map(self.jpeg, range(len(self.rows))), *jpegs]
-        )
+    def extended(self, rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> "Thumbnails":
+        own = [*map(self.jpeg, range(len(self.rows)))]
+        return Thumbnails.packed(np.append(self.rows, rows), own + jpegs, self.item_ids + ids)
+
+    @property
+    def item_ids(self) -> list[str]:
+        return json.loads(self.ids.tobytes()) or [""] * len(self.rows)
 
     def jpeg(self, number: int) -> bytes:
         return self.content[self.offsets[number] : self.offsets[number + 1]].tobytes()
+
+
+def _as_json(ids: list[str]) -> np.ndarray:
+    return np.frombuffer(json.dumps(ids).encode(), np.uint8)

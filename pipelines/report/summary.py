@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from stacking.statistics import wilson_interval
 
+TARGETS, USUAL_TARGET = (0.8, 0.9, 0.95, 0.99), 0.95
+
 
 class Estimate(BaseModel):
     """An accuracy with its 95% interval."""
@@ -35,28 +37,31 @@ class Summary(BaseModel):
     coverage: list[Coverage] = []
     notes: list[str]
 
+    def expected_lines(self) -> list[str]:
+        pairs = zip(self.views, self.expected, strict=True)
+        return [f"Expected accuracy, {view} items: {estimate}" for view, estimate in pairs]
+
 
 def estimate(accuracy: float, count: float) -> Estimate:
     low, high = wilson_interval(accuracy, count)
     return Estimate(accuracy=accuracy, low=low, high=high)
 
 
-def accuracy_table(views: Sequence[str], layers: Mapping[str, Sequence[float]], used: str) -> str:
-    width = max(map(len, layers), default=0)
+def accuracy_table(
+    views: Sequence[str], layers: Mapping[str, Sequence[float]], used: str, final: Sequence[float]
+) -> str:
+    """The last row is the model's: its layer `used`, with the cascade's early answers."""
+    rows = {**layers, f"the model ({used})": final}
+    width = max(map(len, rows))
     lines = [" " * width + "".join(f"{view:>12}" for view in views)]
-    for name, values in layers.items():
-        cells = "".join(f"{value:>12.1%}" for value in values)
-        lines.append(f"{name:<{width}}{cells}{'  <- used' if name == used else ''}")
-    return "\n".join(lines)
+    lines += [f"{name:<{width}}" + "".join(f"{v:>12.1%}" for v in rows[name]) for name in rows]
+    return "\n".join(lines) + "  <- used"
 
 
 def summary_text(summary: Summary, used: str) -> str:
-    expected = [
-        f"Expected accuracy, {view} items: {estimate}"
-        for view, estimate in zip(summary.views, summary.expected, strict=True)
-    ]
-    table = accuracy_table(summary.views, summary.layers, used)
-    return "\n".join([table, "", *expected, *summary.notes, *_coverage_table(summary)])
+    final = [estimate.accuracy for estimate in summary.expected]
+    table = [accuracy_table(summary.views, summary.layers, used, final), ""] if final else []
+    return "\n".join([*table, *summary.expected_lines(), *summary.notes, *_coverage_table(summary)])
 
 
 def _coverage_table(summary: Summary) -> list[str]:

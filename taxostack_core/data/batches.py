@@ -88,6 +88,7 @@ def read_batches(catalog: Catalog, side: int, placeholders: Iterable[int] = ()) 
 def read_batch(
     whole: Catalog, items: np.ndarray, side: int, placeholders: Container[int] = ()
 ) -> Batch:
+    whole.photos.prefetch(whole.offsets[items[0]])
     given = whole.take(items)
     count = len(given.photos)
     decoded: dict[int, np.ndarray] = {}

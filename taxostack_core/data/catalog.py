@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from taxostack_core.data.details import Details
+from taxostack_core.data.labels import one_spelling_each
 from taxostack_core.data.modalities import Has
-from taxostack_core.data.taxonomy import Taxonomy, one_spelling_each
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_PHOTOS_PER_ITEM
 from taxostack_core.numeric import ragged
@@ -199,15 +200,22 @@ class Catalog:
         codes = np.append(taxonomy.codes(self.taxonomy.labels), NO_LABEL).astype(np.int32)
         return replace(self, labels=codes[self.labels], taxonomy=taxonomy)
 
-    def require_labels(self) -> None:
-        missing = np.flatnonzero(self.labels == NO_LABEL)
-        if len(missing) == len(self):
+    def merged_as(self, taxonomy: Taxonomy, by_path: bool = False) -> "Catalog":
+        """`taxonomy` has other names for the same codes."""
+        merged, codes = taxonomy.merged(by_path)
+        return replace(self, labels=codes[self.labels], taxonomy=merged)
+
+    def split_by_label(self) -> tuple["Catalog", "Catalog"]:
+        """The items that have a label, of which there must be some, and the others."""
+        is_missing = self.labels == NO_LABEL
+        if is_missing.all():
             raise UserError(
                 f"{self.source} has no labels. Put photos in class folders, "
-                "or give a manifest with a 'label' column (see --label-column)."
+                "or give a manifest with a 'label' column (see --label-column). "
+                "`fit --classes` starts without any."
             )
-        if len(missing):
-            raise UserError(f"{self.where(missing[0])} has no label ({len(missing):,} in all).")
+        known = self.take(np.flatnonzero(~is_missing)) if is_missing.any() else self
+        return known, self.take(np.flatnonzero(is_missing))
 
     def require_most_photos(self) -> None:
         if not self.parts.any():
@@ -216,7 +224,7 @@ class Catalog:
         if missing := self.photos.mostly_missing():
             raise UserError(
                 f"Most photos in {self.source} are missing. One was looked for at "
-                f"{missing} (paths are relative to the manifest, and cannot be URLs)."
+                f"{missing} (paths are relative to the manifest; --image-path says where else)."
             )
 
     def id_numbers(self, strict: bool = True) -> np.ndarray:

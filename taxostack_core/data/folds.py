@@ -1,7 +1,7 @@
 """Which items are held out together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Folds:
 
     assignment: np.ndarray
     groups: np.ndarray
+    # Items that a review picked out. Members learn them, but they measure nothing.
+    is_picked: np.ndarray = field(default_factory=lambda: np.zeros(1, bool))
 
     @property
     def views(self) -> int:
@@ -36,6 +38,7 @@ class Folds:
 
     def sample(self, limit: int, seed: int, among: np.ndarray) -> np.ndarray:
         """About `limit` of those marked, in whole groups. A larger sample contains a smaller."""
+        among = among & ~self.is_picked
         sizes = np.bincount(self.groups, among)
         order = np.random.default_rng(seed).permutation(len(sizes))
         chosen = np.zeros(len(sizes), bool)

@@ -76,7 +76,8 @@ class Items:
         """Of the photos, details, labels and folds; not of file names, ids or other columns."""
         catalog, folds, details = self.catalog, self.folds, self.catalog.details
         contents = self.scan.hashes, catalog.offsets, details.keys, details.title_keys
-        return digest(*contents, details.numbers, catalog.labels, folds.assignment, folds.groups)
+        cut = folds.assignment, folds.groups, *([folds.is_picked] if folds.is_picked.any() else [])
+        return digest(*contents, details.numbers, catalog.labels, *cut)
 
     def photo_labels(self) -> PhotoLabels:
         owner, folds = ragged.owners(self.catalog.offsets), self.folds
@@ -106,6 +107,7 @@ class Items:
             arrays |= {name: getattr(catalog, name) for name in CATALOG_ARRAYS}
             arrays |= {name: getattr(scan, name) for name in SCAN_ARRAYS} | {"slots": pixels.slots}
             arrays |= {"assignment": self.folds.assignment, "fold_groups": self.folds.groups}
+            arrays["is_picked"] = self.folds.is_picked
             if details.columns.names:
                 arrays |= {name: getattr(details, name) for name in DETAIL_ARRAYS}
                 cleaned = pd.DataFrame({"title": details.titles, "text": details.texts})
@@ -143,4 +145,5 @@ class Items:
         pixels = Pixels(catalog.photos.take(first), size, run.units / unit / "pixels", slots, key)
         hashes, photo, readable = (arrays[name] for name in SCAN_ARRAYS)
         scan = Scan(catalog, hashes, photo, pixels, facts["skipped"], run.units / unit, readable)
-        return Items(scan, Folds(arrays["assignment"], arrays["fold_groups"]))
+        is_picked = arrays.get("is_picked", np.zeros(1, bool))
+        return Items(scan, Folds(arrays["assignment"], arrays["fold_groups"], is_picked))

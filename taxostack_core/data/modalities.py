@@ -39,7 +39,7 @@ FEWEST_WITH_BOTH = 50
 def modalities_of(parts: np.ndarray) -> list[str]:
     """Those that training items with these parts can teach, the commonest first."""
     counts = {name: int(needs.within(parts).sum()) for name, needs in MODALITIES.items()}
-    if counts[BOTH] < min(FEWEST_WITH_BOTH, len(parts) / 2):
+    if counts[BOTH] < min(FEWEST_WITH_BOTH, np.count_nonzero(parts) / 2):
         del counts[BOTH]
     names = sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
     routed = route(parts, names)

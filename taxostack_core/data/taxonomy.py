@@ -1,31 +1,12 @@
 """Class names and the tree above them."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-SEPARATOR = " > "
-
-
-def clean_label(text: str) -> str:
-    """One spelling for labels that differ only in spacing or in how accents are stored."""
-    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip("\0")
-    return re.sub(r"\s+>\s+", SEPARATOR, text.strip())
-
-
-def label_path(label: str) -> tuple[str, ...]:
-    """Labels with one path, such as `A>B` and `A > B`, are one class. `>5kg` is a single step."""
-    steps = tuple(step.strip() for step in label.split(">"))
-    return steps if all(steps) else (label,)
-
-
-def one_spelling_each(labels: Iterable[str]) -> list[str]:
-    """In order. A space sorts before `>`, so `A > B` stands for `A>B` where both occur."""
-    return sorted({label_path(label): label for label in sorted(labels, reverse=True)}.values())
+from taxostack_core.data.labels import SEPARATOR, Rename, label_path, renamed
 
 
 @dataclass(frozen=True)
@@ -34,6 +15,8 @@ class Taxonomy:
 
     labels: tuple[str, ...]
     paths: tuple[tuple[str, ...], ...]
+    # Those that led to these names. A label from before them still finds its class.
+    renames: tuple[Rename, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,9 +29,18 @@ class Taxonomy:
     def codes(self, labels: Iterable[str]) -> np.ndarray:
         """-1 for a label that is not a class."""
         exact = {label: code for code, label in enumerate(self.labels)}
-        by_path = {label_path(label): code for label, code in exact.items()}
-        codes = [exact.get(label, by_path.get(label_path(label), -1)) for label in labels]
-        return np.array(codes, np.intp)
+        by_path = {path: code for code, path in enumerate(self.paths)}
+        by_path |= {label_path(label): code for label, code in exact.items()}
+
+        def code(label: str) -> int:
+            return exact.get(label, by_path.get(label_path(label), -1))
+
+        def latest(label: str) -> int:
+            return code(renamed(label, label_path(label), self.renames)[0]) if self.renames else -1
+
+        return np.array(
+            [c if (c := code(label)) >= 0 else latest(label) for label in labels], np.intp
+        )
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """The empty string for code -1."""
@@ -58,15 +50,32 @@ class Taxonomy:
         return SEPARATOR.join(self.paths[code])
 
     def take(self, codes: np.ndarray) -> "Taxonomy":
-        return Taxonomy(tuple(self.labels[c] for c in codes), tuple(self.paths[c] for c in codes))
+        labels, paths = tuple(self.labels[c] for c in codes), tuple(self.paths[c] for c in codes)
+        return Taxonomy(labels, paths, self.renames)
 
     def extended(self, other: "Taxonomy") -> "Taxonomy":
         """New classes go last, so that codes keep their meaning."""
-        new = np.flatnonzero(self.codes(other.labels) < 0)
-        return Taxonomy(
-            (*self.labels, *(other.labels[code] for code in new)),
-            (*self.paths, *(other.paths[code] for code in new)),
-        )
+        new = other.take(np.flatnonzero(self.codes(other.labels) < 0))
+        new = replace(new, renames=()).renamed(self.renames).merged()[0]
+        return Taxonomy(self.labels + new.labels, self.paths + new.paths, self.renames)
+
+    def renamed(self, renames: Iterable[Rename]) -> "Taxonomy":
+        """Codes keep their meaning, so classes that merge are left with the same name."""
+        classes, renames = list(zip(self.labels, self.paths, strict=True)), tuple(renames)
+        for rename in renames:
+            moved = [renamed(*own, [rename]) for own in classes]
+            unmoved = {label_path(own[0]): own for own in set(classes) & set(moved)}
+            classes = [unmoved.get(label_path(own[0]), own) for own in moved]
+        labels, paths = tuple(own[0] for own in classes), tuple(own[1] for own in classes)
+        return Taxonomy(labels, paths, self.renames + renames)
+
+    def merged(self, by_path: bool = False) -> tuple["Taxonomy", np.ndarray]:
+        """One class for each name or path, with the old ones' codes. The last is for code -1."""
+        first: dict[Hashable, int] = {}
+        keys = self.paths if by_path else self.labels
+        leaders = [first.setdefault(key, code) for code, key in enumerate(keys)]
+        kept, codes = np.unique(np.array(leaders, int), return_inverse=True)
+        return self.take(kept), np.append(codes, -1).astype(np.int32)
 
     def cut_at(self, depth: int) -> np.ndarray:
         """For each class, a code for the first steps of its path. The last one is for code -1."""

@@ -80,6 +80,11 @@ class TopK:
         result.scores[rows[kept], place] = sums[kept]
         return result
 
+    def recoded(self, codes: np.ndarray) -> "TopK":
+        """Classes that get one code add up. The last of `codes` is for class -1."""
+        rows = np.arange(len(self))[:, None]
+        return TopK.from_entries(rows, codes[self.classes], self.scores, len(self))
+
     def pooled(self, offsets: np.ndarray) -> "TopK":
         """The mean over each item's photos."""
         owner = ragged.owners(offsets)[:, None]

@@ -70,7 +70,7 @@ def picture(
                 raise
         return picture(data + END_OF_JPEG, size, square, allowance)
     except Image.UnidentifiedImageError as error:
-        raise UnreadablePhoto(_what_it_is(data)) from error
+        raise UnreadablePhoto(what_it_is(data)) from error
     except Image.DecompressionBombError as error:
         raise UnreadablePhoto(TOO_LARGE) from error
     except MemoryError as error:
@@ -88,7 +88,7 @@ def longest_side(data: bytes) -> int:
     return 0
 
 
-def _what_it_is(data: bytes) -> str:
+def what_it_is(data: bytes) -> str:
     if not data:
         return "an empty file"
     if is_heif(data) and "HEIF" not in FORMATS:

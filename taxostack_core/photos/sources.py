@@ -6,6 +6,7 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -14,10 +15,15 @@ import pandas as pd
 
 from taxostack_core.errors import NO_MEMORY, UnreadablePhoto
 from taxostack_core.limits import MAX_PHOTO_BYTES
+from taxostack_core.links.urls import is_link
 from taxostack_core.numeric import ragged
+from taxostack_core.photos.linked import Fetcher, Link, require_extras
+from taxostack_core.runtime.progress import progress
 from taxostack_core.store.files import Arrays
 
 WHOLE = -1
+# Enough to keep every connection busy while one link is slow, or a network works.
+LINKS_AHEAD = 4_096
 
 
 def photo_hash(data: bytes | memoryview) -> int:
@@ -37,7 +43,10 @@ class Source(Protocol):
         """Its size, then numbers that change with its content. All are 0 if it is missing."""
 
     def stored(self, folder: Path) -> str:
-        """A file from which a later stage can read it; a relative one lies in `folder`."""
+        """A file from which a later stage can read it; a relative one lies in `folder`.
+
+        A name to show in its place may follow, after a NUL.
+        """
 
 
 class LocalFile(str):
@@ -72,6 +81,23 @@ class LocalFile(str):
         return self.name
 
 
+class _NamedFile(LocalFile):
+    shown: str
+
+    @property
+    def name(self) -> str:
+        return self.shown
+
+
+def _stored_file(folder: Path, stored: str) -> LocalFile:
+    path, _, shown = stored.partition("\0")
+    if not shown:
+        return LocalFile(os.path.join(folder, path))
+    file = _NamedFile(os.path.join(folder, path))
+    file.shown = shown
+    return file
+
+
 @dataclass(frozen=True)
 class InMemory:
     """One photo's bytes, such as an upload."""
@@ -87,7 +113,7 @@ class InMemory:
 
     def stored(self, folder: Path) -> str:
         (file := folder / f"photo{photo_hash(self.content)}").write_bytes(self.content)
-        return file.name
+        return f"{file.name}\0{self.name}"
 
 
 @dataclass(frozen=True)
@@ -109,9 +135,22 @@ class Photos:
         )
 
     @staticmethod
-    def in_files(paths: list[str]) -> "Photos":
-        file, distinct = pd.factorize(np.array(paths, object))
-        return Photos.of(list(map(LocalFile, distinct)), file)
+    def at(places: Sequence[str | InMemory]) -> "Photos":
+        """Each is a path, a link or a photo itself."""
+        file, distinct = pd.factorize(np.array(places, object))
+        fetcher, sources = cache(Fetcher), list[Source]()
+        for place in distinct:
+            if isinstance(place, str):
+                place = Link(place, fetcher()) if is_link(place) else LocalFile(place)
+            sources.append(place)
+        require_extras({s.url.partition(":")[0] for s in sources if isinstance(s, Link)})
+        return Photos.of(sources, file)
+
+    def prefetch(self, first: int = 0) -> None:
+        """Starts to download the links among the rows from `first` on."""
+        for source in self.sources[self.file[first : first + LINKS_AHEAD]]:
+            if isinstance(source, Link):
+                source.prefetch()
 
     def __len__(self) -> int:
         return len(self.file)
@@ -153,7 +192,7 @@ class Photos:
     def mostly_missing(self) -> str | None:
         """The name of a missing source, if most of a sample are."""
         sample = self.sources[ragged.sample(len(self.sources), 400)]
-        missing = [source.name for source in sample if not any(source.stamp())]
+        missing = [s.name for s in sample if isinstance(s, LocalFile) and not any(s.stamp())]
         return missing[0] if len(missing) > len(sample) / 2 else None
 
     def by_byte_size(self) -> np.ndarray:
@@ -169,6 +208,13 @@ class Photos:
 
     @property
     def _stamps(self) -> np.ndarray:
+        links = [source for source in self.sources if isinstance(source, Link)]
+        with progress("Downloading photos", len(links)) as advance:
+            for number, link in enumerate(links):
+                for later in links[number + LINKS_AHEAD * bool(number) : number + LINKS_AHEAD + 1]:
+                    later.prefetch()
+                link.stamp()
+                advance(1)
         return np.array([source.stamp() for source in self.sources], np.int64).reshape(-1, 3)
 
     def store(self, folder: Path) -> tuple[list[str], Arrays]:
@@ -177,5 +223,5 @@ class Photos:
 
     @staticmethod
     def load(folder: Path, paths: list[str], arrays: Arrays) -> "Photos":
-        sources = np.array([LocalFile(os.path.join(folder, path)) for path in paths], object)
+        sources = np.array([_stored_file(folder, path) for path in paths], object)
         return Photos(sources, arrays["file"], arrays["start"], arrays["length"])

@@ -1,25 +1,30 @@
 """Folders, manifests, DataFrames and BSON files all become a Catalog."""
 
+import glob
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
-
-import pandas as pd
+from typing import Any, TypeAlias
 
 from taxostack_core.config import NO_DETAILS, ColumnChanges, ColumnNames, DetailColumns
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
+from taxostack_core.links.urls import is_link
 from taxostack_core.readers.details import with_details, worth_learning
-from taxostack_core.readers.folder import METADATA_FILES, name_unlisted, read_folder
-from taxostack_core.readers.manifest import Manifest, open_manifest, read_manifest
+from taxostack_core.readers.folder import METADATA_FILES, name_unlisted, read_folder, read_pattern
+from taxostack_core.readers.loose import as_frame
+from taxostack_core.readers.manifest import Source, read_manifest
+from taxostack_core.readers.roles import Manifest, open_manifest
 from taxostack_core.readers.table import MissingColumn
-from taxostack_core.readers.tree import read_tree
+from taxostack_core.readers.text import is_photo
+from taxostack_core.readers.tree import is_list, read_tree
 from taxostack_core.runtime.progress import say
 
-Data: TypeAlias = str | Path | pd.DataFrame
+# A path, a DataFrame, or whatever `as_frame` takes.
+Data: TypeAlias = Any
 TREE_FILE = "category_names.csv"
 
 
@@ -31,6 +36,24 @@ def read_catalog(
     remembered: ColumnNames | None = None,
     details: DetailColumns | None = NO_DETAILS,
 ) -> Catalog:
+    """If `labelled`, only the items that have a label."""
+    catalog = read_source(data, columns, tree, labelled, remembered, details).catalog
+    if not labelled:
+        return catalog
+    known, rest = catalog.split_by_label()
+    if rest:
+        say(f"Passed over {len(rest):,} items without a label, such as {rest.where(0)}")
+    return known
+
+
+def read_source(
+    data: Data,
+    columns: ColumnNames | None = None,
+    tree: Path | None = None,
+    labelled: bool = True,
+    remembered: ColumnNames | None = None,
+    details: DetailColumns | None = NO_DETAILS,
+) -> Source:
     """Unless `labelled`, a manifest's labels and groups are not looked at.
 
     `details` are the text and number columns to read. With None they are chosen.
@@ -39,36 +62,47 @@ def read_catalog(
     opener = partial(
         open_manifest, columns=columns, remembered=remembered, labelled=labelled, learnt=details
     )
-    if isinstance(data, pd.DataFrame):
-        catalog = read_manifest(manifest := opener(data), labelled)
-    else:
-        path, manifest = Path(data), None
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
-        if path.suffix.lower() == ".bson" and not path.is_dir():
-            catalog = _read_bson(path)
-        elif (
-            manifest := _metadata(path, opener, columns, labelled)
-            if path.is_dir()
-            else opener(path)
-        ):
-            catalog = read_manifest(manifest, labelled)
-            if path.is_dir():
-                name_unlisted(path, catalog)
-        else:
-            catalog = read_folder(path, labelled)
+    if isinstance(data, str | os.PathLike) and not is_link(str(data)):
+        source = _read_path(path := Path(data), opener, columns, labelled)
         beside = (path if path.is_dir() else path.parent) / TREE_FILE
         tree = tree or (beside if beside.is_file() else None)
-    if labelled:
-        catalog.require_labels()
-        if tree:
-            paths = read_tree(tree, columns.encoding)
-            catalog = replace(catalog, taxonomy=Taxonomy.of(catalog.taxonomy.labels, paths))
-    if not manifest and (named := (*(columns.text or ()), *(columns.number or ()))):
+    else:
+        source = read_manifest(opener(as_frame(data)), labelled)
+    catalog, manifest = source.catalog, source.manifest
+    if labelled and tree:
+        catalog = _placed_in(catalog, tree, columns.encoding)
+    if not manifest and (named := (*(columns.text or ()), *(columns.number or ()), *columns.keep)):
         raise UserError(f"{catalog.source} is not a table, and so has no column '{named[0]}'.")
     if details is None:
-        details = worth_learning(catalog, manifest.details, columns) if manifest else NO_DETAILS
-    return with_details(catalog, details)
+        details = manifest.details if manifest else NO_DETAILS
+        if (catalog.labels != NO_LABEL).any():
+            details = worth_learning(catalog, details, columns)
+    return replace(source, catalog=with_details(catalog, details))
+
+
+def _read_path(
+    path: Path, opener: Callable[[Path], Manifest], columns: ColumnNames, labelled: bool
+) -> Source:
+    if path.is_dir():
+        if not (manifest := _metadata(path, opener, columns, labelled)):
+            return Source(read_folder(path, labelled))
+        name_unlisted(path, (source := read_manifest(manifest, labelled)).catalog)
+        return source
+    if is_photo(path.name) if path.exists() else glob.has_magic(str(path)):
+        return Source(read_pattern(path))
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if path.suffix.lower() == ".bson":
+        return Source(_read_bson(path))
+    return read_manifest(opener(path), labelled)
+
+
+def _placed_in(catalog: Catalog, tree: Path, encoding: str | None) -> Catalog:
+    taxonomy = Taxonomy.of(catalog.taxonomy.labels, read_tree(tree, encoding))
+    if not is_list(tree, encoding):
+        return replace(catalog, taxonomy=taxonomy)
+    # A feed may give one category by its number here, and by its path there.
+    return catalog.merged_as(taxonomy, by_path=True)
 
 
 def read_new_catalog(

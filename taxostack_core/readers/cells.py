@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from taxostack_core.errors import UserError
+from taxostack_core.readers.held import HeldPhotos, held_photo
 from taxostack_core.readers.text import Rows, read_text
 
 # Spreadsheets keep 15 digits of a number.
@@ -52,8 +53,8 @@ def sheets(path: Path) -> list[Rows]:
             blank.address = f"{title}!{cell.coordinate}"
             return blank
         if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
-            return _text(cell.value).zfill(len(cell.number_format))
-        return _text(cell.value)
+            return cell_text(cell.value).zfill(len(cell.number_format))
+        return cell_text(cell.value)
 
     def rows(title: str) -> Rows:
         with _naming_damage(path):
@@ -84,7 +85,7 @@ def frame_rows(frame: pd.DataFrame) -> Rows:
     """The header is row 0."""
     frame = with_named_index(frame)
     rows = chain([frame.columns], frame.itertuples(index=False, name=None))
-    return ((number, [_text(value) for value in row]) for number, row in enumerate(rows))
+    return ((number, [cell_text(value) for value in row]) for number, row in enumerate(rows))
 
 
 def json_rows(path: Path, encoding: str | None) -> Rows:
@@ -92,7 +93,9 @@ def json_rows(path: Path, encoding: str | None) -> Rows:
     for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
         if line.strip():
             try:
-                records[number] = {name: _text(value) for name, value in json.loads(line).items()}
+                records[number] = {
+                    name: cell_text(value) for name, value in json.loads(line).items()
+                }
             except (ValueError, AttributeError, RecursionError) as error:
                 raise UserError(f"{path}, row {number}: not a JSON object ({error}).") from error
     header = list(dict.fromkeys(name for record in records.values() for name in record))
@@ -101,11 +104,18 @@ def json_rows(path: Path, encoding: str | None) -> Rows:
         yield number, [record.get(name, "") for name in header]
 
 
-def _text(value: object) -> str:
+def cell_text(value: object) -> str:
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, int):
+        return str(value)
+    if (photo := held_photo(value)) is not None:
+        return photo if isinstance(photo, str) else HeldPhotos.of([photo])
     if isinstance(value, list | tuple | np.ndarray):
-        return "\n".join(map(_text, value))
+        parts = list(map(cell_text, value))
+        if any(isinstance(part, HeldPhotos) for part in parts):
+            return HeldPhotos.of([p for part in parts for p in getattr(part, "photos", [part])])
+        return "\n".join(parts)
     if pd.isna(value):
         return ""
     # One blank turns a column of whole numbers into floats. Past 15 digits, some are lost.

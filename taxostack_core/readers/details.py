@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from taxostack_core.config import ColumnNames, DetailColumns
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.details import Details
 from taxostack_core.errors import UserError
 from taxostack_core.limits import MAX_TEXT_CHARACTERS, MAX_TITLE_CHARACTERS
@@ -28,14 +28,23 @@ def possible_names(given: ColumnNames, learnt: DetailColumns | None) -> list[str
 
 
 def find_details(
-    table: InputTable, given: ColumnNames, learnt: DetailColumns | None, taken: Container[int]
+    table: InputTable,
+    given: ColumnNames,
+    learnt: DetailColumns | None,
+    taken: Container[int],
+    aliases: Mapping[str, tuple[str, ...]],
 ) -> tuple[DetailColumns, dict[str, int]]:
-    """The model's names for the columns, and their places. `learnt` is None for a new model."""
+    """The model's names for the columns, and their places. `learnt` is None for a new model.
+
+    `aliases` are a shop's names for the usual columns, which the model knows by the usual ones.
+    """
     places: dict[str, int] = {}
     kinds = []
     for wanted in _wanted(given, learnt):
         kinds.append(names := list[str]())
         for own_name, tried, is_required in wanted:
+            if not is_required and (others := aliases.get(tried[0].casefold())):
+                own_name, tried = own_name or tried[0], (*others, *tried)
             found = [p for name in tried if (p := table.column(name, is_required)) is not None]
             if free := [p for p in found if p not in taken and p not in places.values()]:
                 names.append(own_name or table.header[free[0]])
@@ -75,6 +84,7 @@ def worth_learning(catalog: Catalog, found: DetailColumns, given: ColumnNames) -
     def is_useful(name: str, kind: str) -> bool:
         cells = catalog.columns[name]
         filled = ~np.isnan(read_numbers(cells, False)) if kind == "number" else cells != ""
+        filled = filled & (catalog.labels != NO_LABEL)
         if len(np.unique(catalog.labels[filled])) > 1 and cells[filled].nunique() > 1:
             return True
         if getattr(given, kind):
@@ -93,7 +103,7 @@ def worth_learning(catalog: Catalog, found: DetailColumns, given: ColumnNames) -
 def with_details(catalog: Catalog, columns: DetailColumns) -> Catalog:
     """A column that the catalogue lacks counts as empty."""
     if not columns.names:
-        return catalog
+        return replace(catalog, details=Details.none(len(catalog)))
     cells = catalog.columns.reindex(columns=list(columns.names), fill_value="")
     numbers = np.empty((len(cells), len(columns.number)), np.float32)
     for place, name in enumerate(columns.number):

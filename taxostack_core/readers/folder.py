@@ -1,5 +1,6 @@
 """Class folders at any depth. Each photo is an item."""
 
+import glob
 import os
 import re
 from collections import deque
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from taxostack_core.data.catalog import Catalog
-from taxostack_core.data.taxonomy import SEPARATOR, clean_label
+from taxostack_core.data.labels import SEPARATOR, clean_label
 from taxostack_core.errors import UserError
 from taxostack_core.photos.sources import Photos
 from taxostack_core.readers.text import is_photo
@@ -38,11 +39,25 @@ def read_folder(root: Path, labelled: bool) -> Catalog:
                 f"Labels come from the folders, not from {tables[0]}. To use that file, give it "
                 "as DATA, with --image-column and --label-column if need be."
             )
+    return _catalog(str(root), ["/".join(steps) for _, steps in photos], photos)
+
+
+def read_pattern(pattern: Path) -> Catalog:
+    """One photo, or those that a glob finds. Labels start at the first wildcard's folder."""
+    found = [str(pattern)] if pattern.exists() else glob.glob(str(pattern), recursive=True)
+    if not (paths := sorted(filter(is_photo, found))):
+        raise UserError(f"No photo matches {pattern}.")
+    fixed = next((n for n, step in enumerate(pattern.parts) if glob.has_magic(step)), -1)
+    photos = [(os.path.abspath(path), Path(path).parts[fixed:]) for path in paths]
+    return _catalog(str(pattern), paths, photos)
+
+
+def _catalog(source: str, ids: list[str], photos: list[Entry]) -> Catalog:
     return Catalog.build(
-        source=str(root),
-        ids=["/".join(steps) for _, steps in photos],
+        source=source,
+        ids=ids,
         sizes=np.ones(len(photos), np.int64),
-        photos=Photos.in_files([path for path, _ in photos]),
+        photos=Photos.at([path for path, _ in photos]),
         labels=[clean_label(SEPARATOR.join(steps[:-1])) for _, steps in photos],
     )
 

@@ -3,29 +3,41 @@
 import os
 import re
 from array import array
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
 
-from taxostack_core.config import ColumnNames, DetailColumns
-from taxostack_core.data.catalog import Catalog
-from taxostack_core.data.taxonomy import clean_label, label_path
+from taxostack_core.data.catalog import NO_LABEL, Catalog
+from taxostack_core.data.labels import clean_label, label_path
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
+from taxostack_core.links.urls import is_link, without_credentials
 from taxostack_core.numeric.pairs import pair_keys
-from taxostack_core.photos.sources import Photos
+from taxostack_core.photos.sources import InMemory, Photos
 from taxostack_core.readers.cells import with_named_index
-from taxostack_core.readers.details import find_details, possible_names
+from taxostack_core.readers.held import HeldPhotos
+from taxostack_core.readers.one_hot import one_hot_labels
 from taxostack_core.readers.paths import PhotoFinder
-from taxostack_core.readers.table import InputTable, MissingColumn, read_table
+from taxostack_core.readers.products import products
+from taxostack_core.readers.roles import Manifest
+from taxostack_core.runtime.progress import say
 
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
-ROLES = ("id", "label", "group")
-# The second is Hugging Face's.
-USUAL_IMAGE_COLUMNS = ("image", "file_name")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A catalogue, and what `fill` needs to know of its table."""
+
+    catalog: Catalog
+    manifest: Manifest | None = None
+    # The item of each row that should have a label, and has none.
+    blank_rows: dict[int, int] = field(default_factory=dict)
+    is_one_hot: bool = False
 
 
 class _Shared:
@@ -49,78 +61,31 @@ class _Shared:
         return None
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """`images` and `places` say in which columns the photos and each other role lie."""
-
-    data: Path | pd.DataFrame
-    table: InputTable
-    images: list[int]
-    places: dict[str, int]
-    details: DetailColumns
-    # By the model's name for each.
-    detail_places: dict[str, int]
-
-
-def open_manifest(
-    data: Path | pd.DataFrame,
-    columns: ColumnNames,
-    remembered: ColumnNames,
-    labelled: bool,
-    learnt: DetailColumns | None,
-) -> Manifest:
-    """Each role takes the name in `columns`, else the `remembered` one, else the usual one."""
-    is_named = columns.image != ColumnNames().image
-    keys = columns.image if is_named else (*remembered.image, *USUAL_IMAGE_COLUMNS)
-    named = {role: getattr(columns, role) for role in ROLES}
-    tried = {role: [named[role] or getattr(remembered, role) or role, role] for role in ROLES}
-    others = [name for role in ROLES for name in tried[role]]
-    try:
-        table = read_table(data, keys, others, columns.encoding)
-    except MissingColumn:
-        if is_named or not (plain := _table_without_photos(data, columns, learnt, others)):
-            raise
-        table = plain
-    if not is_named:
-        present = [name for name in keys if table.has(name)]
-        keys = tuple(name for name in present if name in remembered.image) or tuple(present[:1])
-    images = list(dict.fromkeys(place for name in keys for place in table.numbered(name)))
-    places = {}
-    for role in ROLES if labelled else ("id",):
-        for name in tried[role]:
-            if (place := table.column(name, required=bool(named[role]))) is not None:
-                places[role] = place
-                break
-    # A model that learnt from a column reads it, even if this file's items go by it.
-    taken = [*images, *(p for role, p in places.items() if learnt is None or role == "label")]
-    return Manifest(data, table, images, places, *find_details(table, columns, learnt, taken))
-
-
-def _table_without_photos(
-    data: Path | pd.DataFrame, columns: ColumnNames, learnt: DetailColumns | None, others: list[str]
-) -> InputTable | None:
-    """Tried second, since a sheet of notes may well have a column such as `name`."""
-    with suppress(MissingColumn):
-        if names := possible_names(columns, learnt):
-            return read_table(data, names, others, columns.encoding)
-    return None
-
-
-def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
+def read_manifest(manifest: Manifest, labelled: bool) -> Source:
     """Without an id column each row is an item, except that a labelled repeat counts once."""
     data, table, images, places = manifest.data, manifest.table, manifest.images, manifest.places
     base = os.getcwd() if isinstance(data, pd.DataFrame) else str(data.absolute().parent)
-    finder = PhotoFinder(base)
-    items: dict[str | int, int] = {}
-    shared = {role: _Shared(role) for role in places if role != "id"}
-    first_rows, owners, names, paths = array("q"), array("q"), [], []
+    shop = manifest.shop
+    finder = PhotoFinder(base, manifest.image_path, shop.photo_folders if shop else ())
     used = [*images, *places.values(), *manifest.detail_places.values()]
     others = {name: place for place, name in enumerate(table.header) if name and place not in used}
-    others |= manifest.detail_places
+    others |= manifest.kept_places | manifest.detail_places
+    rows: Iterable[tuple[int, list[str]]] = table.rows(used)
+    overruling: Iterable[dict[str, str]] = repeat({})
+    if shop:
+        rows = (found := products(manifest, used)).rows
+        overruling = (
+            {"id": own} | ({"group": group} if group else {})
+            for own, group in zip(found.ids, found.groups, strict=True)
+        )
+    items: dict[str | int, int] = {}
+    shared: dict[str, _Shared] = {}
+    first_rows, owners, names, blank_rows = array("q"), array("q"), [], {}
+    paths: list[str | InMemory] = []
     columns: dict[str, list[str]] = {name: [] for name in others}
-    for number, cells in table.rows(used):
+    for (number, cells), own in zip(rows, overruling, strict=False):
         where = f"{table.source}, row {number}"
-        values = {role: cells[place] for role, place in places.items()}
+        values = {role: cells[place] for role, place in places.items()} | own
         for role, value in values.items():
             if ROUNDED_NUMBER.fullmatch(value):
                 raise UserError(
@@ -129,46 +94,89 @@ def read_manifest(manifest: Manifest, labelled: bool) -> Catalog:
                 )
         filled = [cells[place] for place in images if cells[place]]
         described = [cells[place] for place in manifest.detail_places.values()]
-        item_id = values.pop("id", filled[0] if filled else str(number) if described else "")
-        key: str | int = item_id
-        if "id" not in places:
+        has_id = "id" in values
+        key: str | int = values.pop("id", "")
+        item_id = without_credentials(str(key))
+        if not has_id:
+            item_id = (_named_after(filled[0], finder) if filled else "") or str(number)
             is_own_item = not labelled or (described and not filled)
             key = number if is_own_item else "\n".join(filled + described)
         if not key:
-            raise UserError(f"{where}: the {'id' if 'id' in places else 'image'} cell is empty.")
+            raise UserError(f"{where}: the {'id' if has_id else 'image'} cell is empty.")
         item = items.setdefault(key, len(items))
-        if item == len(first_rows):
+        if is_first := item == len(first_rows):
             first_rows.append(number)
             names.append(item_id)
             for column in columns.values():
                 column.append("")
+        if labelled and not values.get("label") and (is_first or not shop):
+            blank_rows[number] = item
         for name, place in others.items():
             columns[name][item] = columns[name][item] or cells[place]
-        for path in (path for cell in filled for path in finder.paths(cell)):
-            paths.append(path)
-            owners.append(item)
+        for cell in filled:
+            for part in cell.photos if isinstance(cell, HeldPhotos) else [cell]:
+                paths += finder.paths(part) if isinstance(part, str) else [part]
+        owners.extend([item] * (len(paths) - len(owners)))
         for role, value in values.items():
+            shared[role] = shared.get(role) or _Shared(role)
             if disagreement := shared[role].add(item, value, number):
                 raise UserError(f"{where}: item '{item_id}' {disagreement}.")
     ids = pd.Index(names, dtype=str)
     del items, names
-    sizes, photos = _by_item(np.asarray(owners), Photos.in_files(paths), len(ids))
+    labels = shared["label"].values if "label" in shared else None
+    if is_one_hot := labelled and labels is None and not shop:
+        labels = one_hot_labels(table.source, columns, first_rows)
+    sizes, photos = _by_item(np.asarray(owners), Photos.at(paths), len(ids))
     catalog = Catalog.build(
         source=table.source,
         ids=ids,
         sizes=sizes,
         photos=photos,
-        labels=shared["label"].values if "label" in shared else None,
+        labels=labels,
         groups=_groups(shared["group"].values) if "group" in shared else None,
         places=np.asarray(first_rows),
         place_unit="row",
         columns=columns,
     )
-    if not isinstance(data, pd.DataFrame):
-        return catalog
-    rows = catalog.places - 1
-    given = with_named_index(data).iloc[rows, places["id"]] if "id" in places else pd.Series(ids)
-    return replace(catalog, frame_ids=given.set_axis(data.index[rows]))
+    if shop:
+        catalog = _as_in_shop(catalog, manifest, found.in_several_categories)
+    if "id" in places or is_one_hot:  # Then a blank row of a labelled item only continues it.
+        blank_rows = {r: item for r, item in blank_rows.items() if catalog.labels[item] == NO_LABEL}
+    if isinstance(data, pd.DataFrame):
+        first = catalog.places - 1
+        given = pd.Series(ids)
+        if "id" in places:
+            given = with_named_index(data).iloc[first, places["id"]]
+        catalog = replace(catalog, frame_ids=given.set_axis(data.index[first]))
+    return Source(catalog, manifest, blank_rows, is_one_hot and labels is not None)
+
+
+def _named_after(cell: str, finder: PhotoFinder) -> str:
+    """An id for an item that has none. A photo in memory may have no name."""
+    if isinstance(cell, HeldPhotos):
+        name = first if isinstance(first := cell.photos[0], str) else first.name
+        return "" if name == InMemory.name else without_credentials(name)
+    return without_credentials(finder.paths(cell)[0]) if is_link(cell) else cell
+
+
+def _as_in_shop(catalog: Catalog, manifest: Manifest, in_several: int) -> Catalog:
+    """Says what was recognised. Labels keep the shop's spelling, so that it can import them."""
+    shop, labels = manifest.shop, catalog.taxonomy.labels
+    assert shop
+    found = f"{catalog.source} is a {shop.name}: {len(catalog):,} products"
+    if (place := manifest.places.get("label")) is not None:
+        found += f", {len(labels):,} classes in '{manifest.table.header[place]}'"
+    say(f"{found}.")
+    if in_several:
+        say(f"{in_several:,} products are in several categories. The deepest counts.")
+    if shop.photo_folders and (missing := catalog.photos.mostly_missing()):
+        say(
+            f"Its photos, such as {missing}, are not here, and are left out. Say where they are "
+            "with --image-path 'https://SHOP/media/catalog/product/{}'."
+        )
+        catalog = catalog.without_photos()
+    paths = tuple(map(shop.path if manifest.has_shop_labels else label_path, labels))
+    return replace(catalog, taxonomy=Taxonomy(labels, paths))
 
 
 def _by_item(owners: np.ndarray, photos: Photos, count: int) -> tuple[np.ndarray, Photos]:

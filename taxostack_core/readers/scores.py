@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from taxostack_core.data.catalog import Catalog
-from taxostack_core.data.taxonomy import Taxonomy, clean_label
+from taxostack_core.data.labels import clean_label
+from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TOP, TopK

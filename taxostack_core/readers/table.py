@@ -11,9 +11,18 @@ import pandas as pd
 
 from taxostack_core.errors import UserError
 from taxostack_core.readers import cells
-from taxostack_core.readers.text import DELIMITERS, Rows, delimited_rows, read_text, swallows_rows
+from taxostack_core.readers.feed import feed_rows
+from taxostack_core.readers.text import (
+    DELIMITERS,
+    Rows,
+    delimited_rows,
+    kind_of,
+    read_text,
+    swallows_rows,
+)
 
 HEADER_WITHIN_ROWS = 50
+PARQUET, WORKBOOK, JSON_LINES = (".parquet", ".pq"), (".xlsx", ".xlsm"), (".jsonl", ".ndjson")
 
 
 class MissingColumn(UserError):
@@ -37,6 +46,7 @@ class InputTable:
     header: list[str]
     body: Rows
     delimiter: str | None
+    sheet: int = 0
 
     def rows(self, used: Sequence[int]) -> Rows:
         """Rows as wide as the header, without blank ones and repeats of the header.
@@ -67,8 +77,11 @@ class InputTable:
             if any(row) and row != self.header:
                 yield number, row
 
+    def named(self, name: str) -> list[int]:
+        return [place for place, cell in enumerate(self.header) if _plain(cell) == _plain(name)]
+
     def column(self, name: str, required: bool = False) -> int | None:
-        found = [place for place, cell in enumerate(self.header) if _plain(cell) == _plain(name)]
+        found = self.named(name)
         where = f"{self.source}, row {self.header_row}" if self.header_row else self.source
         if len(found) > 1:
             twins = " and ".join(f"'{self.header[place]}' (column {place + 1})" for place in found)
@@ -102,16 +115,15 @@ def read_table(
     except (OSError, ValueError, KeyError) as error:
         raise UserError(f"Cannot read {source}: {error}") from error
     found = []
-    for start, rest in zip(starts, readings, strict=True):
+    for sheet, (start, rest) in enumerate(zip(starts, readings, strict=True)):
         fits = [fit(row)[0] for _, row in start]
         if any(fits):
             place = fits.index(max(fits))
             number, header = start[place][0], [cell.strip() for cell in start[place][1]]
             while not header[-1]:
                 header = header[:-1]
-            found.append(
-                InputTable(source, number, header, chain(start[place + 1 :], rest), delimiter)
-            )
+            body = chain(start[place + 1 :], rest)
+            found.append(InputTable(source, number, header, body, delimiter, sheet))
     if len(found) > 1:
         raise UserError(f"{source}: several sheets have a column '{keys[0]}'. Keep one.")
     if not found:
@@ -131,16 +143,19 @@ def _readings(
     """The rows of each sheet, and the separator if there is one."""
     if isinstance(data, pd.DataFrame):
         return [cells.frame_rows(data)], None
-    suffix = data.suffix.lower()
-    if suffix in (".parquet", ".pq"):
+    suffix = kind_of(data)
+    if suffix == ".xml":
+        return [feed_rows(data, encoding)], None
+    if suffix in PARQUET:
         return [cells.frame_rows(pd.read_parquet(data, dtype_backend="pyarrow"))], None
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in WORKBOOK:
         return cells.sheets(data), None
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in JSON_LINES:
         return [cells.json_rows(data, encoding)], None
     if suffix not in (".csv", ".tsv", ".txt", ".tab"):
         raise UserError(
-            f"{data}: expected a folder, or a .csv, .tsv, .parquet, .xlsx, .jsonl or .bson file."
+            f"{data}: expected a folder, a photo, or a .csv, .tsv, .parquet, .xlsx, .jsonl, .xml "
+            "or .bson file."
         )
     text = read_text(data, encoding)
 

@@ -1,14 +1,17 @@
 """Text files, and the rows of those whose cells have a separator."""
 
+import gzip
 import importlib.util
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from taxostack_core.errors import UserError
+from taxostack_core.links.urls import is_link
 
 Rows = Iterator[tuple[int, list[str]]]
 DELIMITERS = ",;\t|"
@@ -31,11 +34,31 @@ def _unlimited_csv() -> Any:
 csv = _unlimited_csv()
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def kind_of(path: Path) -> str:
+    """The extension, or for a packed file the one before it."""
+    return (path.with_suffix("") if is_packed(path) else path).suffix.lower()
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return gzip.decompress(path.read_bytes()) if is_packed(path) else path.read_bytes()
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"Cannot unpack {path}: {error}") from error
+
+
+def codec_of(content: bytes, encoding: str | None) -> str:
     """A byte-order mark overrules `encoding`."""
-    content = path.read_bytes()
     marked = json.detect_encoding(content)
-    codec = encoding if encoding and marked == "utf-8" else marked
+    return encoding if encoding and marked == "utf-8" else marked
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    content = read_bytes(path)
+    codec = codec_of(content, encoding)
     try:
         return content.decode(codec)
     except LookupError:
@@ -77,12 +100,17 @@ def swallows_rows(row: list[str], delimiter: str, used: Sequence[int], width: in
         if delimiter not in cell or ("\n" not in cell and "\r" not in cell):
             continue
         lines = [line.split(delimiter) for line in re.split(r"[\r\n]+", cell)]
-        if all(is_photo(part) for line in lines for part in line if part.strip()):
+        if all(
+            is_photo(part) or is_link(part.strip())
+            for line in lines
+            for part in line
+            if part.strip()
+        ):
             continue
         # Blanks stand for the other cells, so that only a photo within this one counts.
         lines[0], lines[-1] = [""] * place + lines[0], lines[-1] + [""] * (len(row) - place - 1)
         whole = [line for line in lines if len(line) > max(used)]
-        if len(whole) > 1 and any(is_photo(line[used[0]]) for line in whole):
+        if len(whole) > 1 and any(is_photo(line[used[0]].partition("?")[0]) for line in whole):
             return True
         # Without a photo to go by, tabs are telling. Prose has commas, but spaces after them.
         ends_are_rows = len(lines[0]) == len(lines[-1]) == width

@@ -16,6 +16,7 @@ from taxostack_core.store.files import digest, read_json, write_json
 from taxostack_core.store.model_folder import FORMAT_VERSION, ModelFolder, Parts
 
 MARKER = ".taxostack-run"
+LEARNING_SECONDS = 15  # For which a review may hold its run, each time that it learns.
 OWN_FOLDERS = ("model", "units", "taught")
 
 
@@ -117,7 +118,7 @@ def claim_model(path: str | Path) -> Iterator[ModelFolder]:
     """Hold a model for changing, whether or not it still lies in its run."""
     folder = ModelFolder.find(path)
     run = run_of(folder)
-    with _locked(run.path if run else folder.path):
+    with _locked(run.path if run else folder.path, LEARNING_SECONDS):
         yield folder
 
 
@@ -127,9 +128,9 @@ def run_of(model: ModelFolder) -> Run | None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path, patience: float = 0) -> Iterator[None]:
     try:
-        lock = FileLock(os.path.join(folder, ".lock")).acquire(timeout=0)
+        lock = FileLock(os.path.join(folder, ".lock")).acquire(timeout=patience)
     except Timeout:
         raise UserError(f"{folder} is in use by another taxostack command.") from None
     with lock:

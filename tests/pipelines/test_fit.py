@@ -317,7 +317,9 @@ def test_a_thinned_fit_keeps_small_classes_and_what_was_taught(small, tmp_path, 
     taxostack.fit(table, out, config=QUICK)
     taxostack.add(out, table[-20:].assign(label=table.label.iloc[-1]))
     planned = Planner.plan
-    monkeypatch.setattr(Planner, "plan", lambda p: planned(p).model_copy(update={"kept_share": 0.3}))
+    monkeypatch.setattr(
+        Planner, "plan", lambda p: planned(p).model_copy(update={"kept_share": 0.3})
+    )
     model = taxostack.fit(table, out, config=QUICK, time_limit=600)
     assert 0.3 * len(table) <= model.card.summary.items <= 0.3 * len(table) + 21
     assert model.index.class_counts[model.taxonomy.labels.index("Rare")] == 2

@@ -330,7 +330,7 @@ cap = psutil.Process().memory_info().vms + 200 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for name in ("large.jpg", "fits.png", "too_large.png", "bomb.png", "huge.jpg", "huge.bson"):
     try:
-        photos = read_catalog(name).photos if "bson" in name else Photos.in_files([name])
+        photos = read_catalog(name).photos if "bson" in name else Photos.at([name])
         print(decode(photos.read(0), 32).max())
     except Exception as error:
         print(error)

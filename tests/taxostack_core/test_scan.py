@@ -14,7 +14,7 @@ from tests.support import encoded, noise, write_photo
 def test_processes_leave_large_photos_to_the_parent(tmp_path, monkeypatch):
     paths = [str(write_photo(tmp_path / f"{n}.png", n)) for n in range(3)]
     (tmp_path / "1.png").write_bytes(encoded(noise(1, 40)))
-    photos, in_child = Photos.in_files(paths), []
+    photos, in_child = Photos.at(paths), []
     scanning._read_all(photos, 16, 9, tmp_path)
     expected = (tmp_path / "pixels").read_bytes()
 
@@ -35,7 +35,7 @@ def test_a_lack_of_memory_is_not_cached_as_a_fault(tmp_path, monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr("taxostack_core.photos.decode._finished", no_memory)
-    photos = Photos.in_files([str(write_photo(tmp_path / "a.png"))])
+    photos = Photos.at([str(write_photo(tmp_path / "a.png"))])
     with pytest.raises(UserError, match=r"a\.png is too large for the memory"):
         scanning._read_all(photos, 16, 9, tmp_path)
 
@@ -58,10 +58,10 @@ def test_the_photo_size_ignores_row_order(tmp_path, large, side, in_one_file, pa
         rows = np.random.default_rng(seed).permutation(1000)
         if in_one_file:
             starts = np.cumsum(lengths) - lengths
-            photos = Photos.in_files(paths[:1] * 1000)
+            photos = Photos.at(paths[:1] * 1000)
             photos = replace(photos, start=starts[rows], length=lengths[rows], hashes=rows)
         else:
-            photos = Photos.in_files([paths[row] for row in rows])
+            photos = Photos.at([paths[row] for row in rows])
         sides.add(scanning.square_size(photos, 224))
     assert len(sides) == 1
     assert padded_to or sides == {side}
@@ -69,4 +69,4 @@ def test_the_photo_size_ignores_row_order(tmp_path, large, side, in_one_file, pa
 
 def test_the_photo_size_without_photos(tmp_path):
     for paths in ([], [str(tmp_path / "gone.png")]):
-        assert scanning.square_size(Photos.in_files(paths), 224) == scanning.SMALLEST_SIZE
+        assert scanning.square_size(Photos.at(paths), 224) == scanning.SMALLEST_SIZE

@@ -1,7 +1,6 @@
 """Teaches a fitted model new items and classes. Heads and evidence change; no network does."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,66 +18,27 @@ from pipelines.model.card import ModelCard
 from pipelines.model.observing import observe
 from pipelines.model.taught import Taught
 from pipelines.model.thumbnails import Thumbnails, thumbnail
-from taxostack_core.config import ColumnChanges
 from taxostack_core.data.batches import read_batches, tracked
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.modalities import Has
-from taxostack_core.data.placeholders import find_placeholders
-from taxostack_core.data.scan import CHECK_SIZE
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
-from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.model_folder import Parts
-from taxostack_core.store.run_store import claim_model, run_of
 
 NEEDS_A_TRUNK = "`add` needs a model with a frozen trunk, as every preset but cdiscount has."
 
 
-def add(path: str | Path, data: Data, columns: ColumnChanges = None) -> dict[str, int]:
-    """Counts the items that were new or had another label, and the new classes."""
-    with claim_model(path) as folder:
-        card, run = folder.load(ModelCard), run_of(folder)
-        _require_extendable(card)
-        catalog = read_new_catalog(data, card.columns, columns, True, card.details)
-        taught = _read(catalog, card, folder)
-        if run:
-            taught.record(run)
-        classes = len(card.labels)
-        items = teach(card, taught, folder)
-        card.has_unrecorded_items |= run is None
-        if card.student and len(card.labels) > classes:
-            say("The student cannot learn new classes, and was removed.")
-            card.student = None
-        folder.publish(card, folder)
-        return {"items": items, "classes": len(card.labels) - classes}
-
-
-def _require_extendable(card: ModelCard) -> None:
+def require_extendable(card: ModelCard) -> None:
     if card.reads_photos and not card.trunks:
         raise UserError(NEEDS_A_TRUNK)
 
 
-def _read(catalog: Catalog, card: ModelCard, parts: Parts) -> Taught:
-    """Any new placeholders join the card's."""
-    hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
-    for batch in tracked("Reading", catalog, read_batches(catalog, CHECK_SIZE, card.placeholders)):
-        hashes[batch.rows], kept[batch.rows] = batch.hashes[batch.photo], True
-    if not catalog.details.has_any.any() and not (kept.any() and card.reads_photos):
-        raise UserError(
-            f"No {'item' if card.details.names else 'photo'} in {catalog.source} can be used."
-        )
-    card.placeholders += find_placeholders(catalog.with_photos(kept)[0], hashes[kept])
-    kept &= ~np.isin(hashes, card.placeholders)
-    catalog, hashes = catalog.with_photos(kept)[0], hashes[kept]
-    known = card.index(parts).hash_table
-    uses = known.uses(hashes) + HashTable.count(hashes, catalog.photo_labels).uses(hashes)
-    fewest = ragged.spread(np.minimum, uses, np.unique(catalog.offsets))
-    return Taught(catalog, hashes, uses == fewest)
+def teach(card: ModelCard, taught: Taught | None, parts: Parts, warm: Runtime | None = None) -> int:
+    """Changes `card` by whatever it does not know yet. Returns for how many items that was.
 
-
-def teach(card: ModelCard, taught: Taught | None, parts: Parts) -> int:
-    """Changes `card` by whatever it does not know yet. Returns for how many items that was."""
+    `warm` has run this model's networks, perhaps on these very items.
+    """
     if taught and not card.reads_photos:
         taught = taught.with_photos(np.zeros(len(taught.hashes), bool))
     if not taught:
@@ -88,7 +48,10 @@ def teach(card: ModelCard, taught: Taught | None, parts: Parts) -> int:
     if new_classes := len(catalog.taxonomy) - len(card.labels):
         card.added_classes += new_classes
         card.text = card.text and TextModel(card.text, parts).with_names(catalog.taxonomy)
-    card.labels, card.paths = list(catalog.taxonomy.labels), list(catalog.taxonomy.paths)
+        if card.student:
+            say("The student cannot learn new classes, and was removed.")
+            card.student = None
+    card.name_classes(catalog.taxonomy)
     kept = ~np.isin(taught.hashes, card.placeholders)
     catalog = catalog.with_photos(kept)[0]
     index, keys = card.index(parts), catalog.row_keys(taught.hashes[kept])
@@ -96,9 +59,10 @@ def teach(card: ModelCard, taught: Taught | None, parts: Parts) -> int:
     rows = pd.DataFrame({"hash": keys, "item": ragged.owners(catalog.row_offsets)}).merge(changes)
     if not len(items := np.unique(rows["item"])):
         return 0
-    _require_extendable(card)
+    require_extendable(card)
     rows["item"] = np.searchsorted(items, rows["item"])
-    _learn(card, catalog.take(items), rows, index.corrected(corrections), parts)
+    runtime = Runtime(card.trunks, card.text, parts, "auto", warm)
+    _learn(card, catalog.take(items), rows, index.corrected(corrections), parts, runtime)
     card.added_items += len(items)
     return len(items)
 
@@ -116,10 +80,15 @@ def _changes(
 
 
 def _learn(
-    card: ModelCard, catalog: Catalog, changes: pd.DataFrame, index: LabelIndex, parts: Parts
+    card: ModelCard,
+    catalog: Catalog,
+    changes: pd.DataFrame,
+    index: LabelIndex,
+    parts: Parts,
+    runtime: Runtime,
 ) -> None:
     """`changes` also has each row's `item`."""
-    runtime, text = Runtime(card.trunks, card.text, parts, "auto"), None
+    text = None
     photos = changes[catalog.has_photos[changes["item"]]].drop_duplicates(["hash", "label"])
     texts = changes[catalog.details.has_text[changes["item"]]].drop_duplicates(["item", "label"])
     trunks = {name: np.zeros((0, trunk.width), np.float32) for name, trunk in card.trunks.items()}
@@ -131,7 +100,8 @@ def _learn(
             name: rows[[row_of[key] for key in photos.hash]] for name, rows in features.items()
         }
         known, index = index, _with_items(card, index, observed, shown.labels)
-        _remember_thumbnails(card, known, index, jpegs, parts)
+        ids = dict(zip(observed.hashes, shown.ids[ragged.owners(shown.offsets)], strict=True))
+        _remember_thumbnails(card, known, index, jpegs, ids, parts)
     if len(bare := catalog.take(np.flatnonzero(~catalog.has_photos))):
         index = _with_items(
             card, index, Observed.of(bare, *np.zeros((2, 0), np.int64)), bare.labels
@@ -177,12 +147,17 @@ def _with_items(
 
 
 def _remember_thumbnails(
-    card: ModelCard, old: LabelIndex, new: LabelIndex, jpegs: dict[int, bytes], parts: Parts
+    card: ModelCard,
+    old: LabelIndex,
+    new: LabelIndex,
+    jpegs: dict[int, bytes],
+    ids: dict[int, str],
+    parts: Parts,
 ) -> None:
     if card.thumbnails_part:
         hashes = new.banks[APPEARANCE].hashes
         rows = np.arange(len(old.banks[APPEARANCE].hashes), len(hashes))
         thumbnails = Thumbnails(**parts.arrays(card.thumbnails_part)).extended(
-            rows, [jpegs[key] for key in hashes[rows]]
+            rows, [jpegs[key] for key in hashes[rows]], [ids[key] for key in hashes[rows]]
         )
         card.thumbnails_part = parts.put_arrays(vars(thumbnails))
