@@ -130,6 +130,8 @@ def _add_unknown(catalog: Catalog, path: Path) -> bool:
     with claim_model(path) as folder:
         keep_up(Run(path.absolute()))
         card = folder.load(ModelCard)
+        if not card.held_out_part:  # It began without labels, and there may be enough by now.
+            return True
         taught, known = None, card.index(folder).hash_table
         if len(labelled):
             taught = as_taught(adapted(catalog.take(labelled), card), card, known)

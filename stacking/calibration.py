@@ -10,6 +10,8 @@ PENALTY = 2.0  # On standardised inputs, by judgement.
 # closeness, the nearest neighbour's and all neighbours' agreement, a known hash and its agreement.
 MONOTONE = (1, -1, 0, 1, 1, 0, 1)
 SCORE_INPUTS = 3  # A constant and the two scores come before the familiarity.
+# Coefficients that leave the best score as it is.
+UNCALIBRATED = [0.0, 1.0, *[0.0] * len(MONOTONE)]
 
 
 def calibration_inputs(answer: TopK, familiarity: np.ndarray) -> np.ndarray:

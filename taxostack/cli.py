@@ -86,8 +86,13 @@ def fit(data: DataPath, out: OutRun, config: Config, unlabelled: Unlabelled = No
     """Fit a model on DATA, or resume one."""
     from pipelines.fitting.stages import fit_all
 
-    print(summary_table(fit_all(data, out, config, unlabelled, IMPORTED_AT)))
-    say(f"Report: {out / 'report.html'}")
+    card = fit_all(data, out, config, unlabelled, IMPORTED_AT)
+    print(summary_table(card))
+    say(
+        f"Report: {out / 'report.html'}"
+        if card.held_out_part
+        else f"Next: taxostack review {out} {data}"
+    )
 
 
 @app.command()

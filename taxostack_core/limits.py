@@ -8,6 +8,7 @@ MAX_PHOTOS_PER_ITEM = 1_000
 MAX_TITLE_CHARACTERS = 200
 MAX_TEXT_CHARACTERS = 2_000
 MAX_REQUEST_BYTES = 128 * 2**20
+MAX_ITEMS_PER_REQUEST = 1_000
 # Four of the largest requests.
 MAX_UPLOAD_BYTES_HELD = 512 * 2**20
 # Twice what the server's two batches take. With their temporary files, under 1,024 descriptors.

@@ -44,7 +44,7 @@ class Level1Fit:
         self.run, self.catalog, self.device = run, catalog, pick_device(config.device)
         self.outside, history = read_outside(config.scores, catalog), History.of(run)
         self.taught = Taught.recorded(run, history, catalog.details.columns)
-        for line in describe_columns(catalog):
+        for line in describe_columns(catalog) if catalog else ():
             say(line)
         # Outside scores do not cover what was taught, so then the finished model learns it.
         joining, self.renames = (None, ()) if self.outside else (self.taught, history.renames)

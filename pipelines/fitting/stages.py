@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from pipelines.fitting.held_out import held_out_cases
+from pipelines.fitting.listed import has_listed_classes, read_classes, record_classes
 from pipelines.fitting.publish import publish
+from pipelines.fitting.starter import fit_starter, has_too_few_labels
 from pipelines.fitting.state import Level1, Level2
 from pipelines.fitting.upper_levels import fit_level2, fit_level3
 from pipelines.model.card import ModelCard
 from pipelines.report.page import require_harmless_report
 from taxostack_core.config import Config
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.items import Items
 from taxostack_core.readers import Data, read_catalog, read_source
 from taxostack_core.runtime.clock import Deadline
@@ -36,11 +40,10 @@ def level1(
 
         help_rank_zero(config)
         raise SystemExit
-    catalog, other = _read(data, unlabelled, config)
+    catalog, other = _split(_read(data, config), unlabelled, config, _is_listed(out, config))
     if config.evidence.id_prior:
         catalog.id_numbers()
-    with claim_run(out, create=True) as run:
-        run.model.require_kind("classifier")
+    with _claimed(out, config) as run:
         sources = [given.source for given in filter(None, (catalog, other))]
         require_harmless_report(run.path / "report.html", sources)
         state = with_torch_isolated(_fit_level1, run, catalog, other, config, started)
@@ -48,14 +51,37 @@ def level1(
         yield run, state
 
 
-def _read(data: Data, unlabelled: Data | None, config: Config) -> tuple[Catalog, Catalog | None]:
+def _is_listed(out: str | Path, config: Config) -> bool:
+    return bool(config.classes) or has_listed_classes(Run(Path(out)))
+
+
+@contextmanager
+def _claimed(out: str | Path, config: Config) -> Iterator[Run]:
+    classes = config.classes and read_classes(config.classes, config.columns.encoding)
+    with claim_run(out, create=True) as run:
+        run.model.require_kind("classifier")
+        if classes:
+            record_classes(run, classes)
+        yield run
+
+
+def _read(data: Data, config: Config) -> Catalog:
+    if isinstance(data, Catalog):
+        return data
+    return read_source(data, config.columns, config.taxonomy, details=config.details).catalog
+
+
+def _split(
+    given: Catalog, unlabelled: Data | None, config: Config, is_listed: bool
+) -> tuple[Catalog, Catalog | None]:
     """The items to learn from, and any that are like those to be predicted."""
-    columns, given = config.columns, data
-    if not isinstance(data, Catalog):
-        given = read_source(data, columns, config.taxonomy, details=config.details).catalog
-    catalog, other = given.split_by_label()
-    catalog.require_most_photos()
-    if other:
+    columns = config.columns
+    if is_listed and (given.labels == NO_LABEL).all():  # Then the labels are all in the run.
+        catalog, other = given.take(np.arange(0)), given
+    else:
+        catalog, other = given.split_by_label()
+        catalog.require_most_photos()
+    if catalog and other:
         say(f"{len(catalog):,} items have a label, and {len(other):,} have none.")
     if unlabelled is not None:
         found = columns.model_copy(update={"text": None, "number": None})
@@ -110,6 +136,9 @@ def fit_stack(run: Run, state: Level1, deadline: Deadline) -> ModelCard:
 def fit_all(
     data: Data, out: str | Path, config: Config, unlabelled: Data | None, started: float
 ) -> ModelCard:
+    if _is_listed(out, config) and has_too_few_labels(data := _read(data, config), Run(Path(out))):
+        with _claimed(out, config) as run:
+            return fit_starter(run, data, config)
     with level1(data, out, config, unlabelled, started) as (run, state):
         deadline = Deadline.after(state.config.time_limit, started)
         return fit_stack(

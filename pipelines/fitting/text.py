@@ -9,7 +9,7 @@ from cnn.sentences import default_encoder, encoder_stamp, graph_path, store_enco
 from pipelines.members.text import TextCard, TextFeatures, TextModel
 from pipelines.members.training_set import SENTENCES, FittedText
 from taxostack_core.config import Config
-from taxostack_core.data.catalog import Catalog
+from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.details import Details
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
@@ -118,6 +118,8 @@ def _most_tokens(texts: pd.Index, seconds: float) -> int:
 def _with_names(run: Run, card: TextCard, catalog: Catalog, sentences: Unit) -> TextCard:
     card = TextModel(card, run.parts).with_names(catalog.taxonomy)
     model, titled = TextModel(card, run.parts), np.flatnonzero(catalog.details.has_text)
+    if (catalog.labels == NO_LABEL).all():
+        return card
     items = titled[ragged.sample(len(titled), TEMPERATURE_ITEMS)]
     vectors = np.load(sentences.path / SENTENCES, "r")[items].astype(np.float32)
     likeness = model.likeness(TextFeatures(model.ngrams(catalog.details.take(items)), vectors))

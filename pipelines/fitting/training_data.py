@@ -25,8 +25,11 @@ def read_training_photos(
     """With what was `taught`, and without the placeholders, whose hashes are returned too."""
     named = [Backbone(name=name, size=config.image_size) for name in config.backbones]
     sizes = map(input_size, [*named, *(config.trunks or ()), *(config.networks or ())])
-    side = square_size(catalog.photos, max([config.image_size, *sizes]))
-    scanned = scan(taught.appended_to(catalog) if taught else catalog, run, side, config.cache_gb)
+    joined = taught.appended_to(catalog) if taught else catalog
+    if not joined:
+        raise UserError(f"{catalog.source} has no labels. `taxostack fit` can start without any.")
+    side = square_size((catalog or joined).photos, max([config.image_size, *sizes]))
+    scanned = scan(joined, run, side, config.cache_gb)
     scanned = taught.applied_to(scanned) if taught else scanned
     placeholders = find_placeholders(scanned.catalog, scanned.hashes)
     rows = np.flatnonzero(np.isin(scanned.hashes, placeholders))

@@ -14,6 +14,7 @@ from pipelines.members.numbers import NumberMember
 from pipelines.members.outside import OutsideMember
 from pipelines.members.protocol import Member
 from pipelines.members.sentences import SentenceMember
+from pipelines.members.starter import StarterMember
 
 MEMBERS: dict[str, type[Member]] = {
     "numbers": NumberMember,
@@ -25,6 +26,7 @@ MEMBERS: dict[str, type[Member]] = {
     "embedding": EmbeddingMember,
     "network": NetworkMember,
     "outside": OutsideMember,
+    "starter": StarterMember,
 }
 
 

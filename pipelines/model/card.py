@@ -45,7 +45,7 @@ class StackCard(Blend):
     """The blend, and the levels above it."""
 
     routes: Routes
-    rates_part: str
+    rates_part: str | None
     level2: LayerCard | None = None
     level3: LayerCard | None = None
     # Members without held-out scores, which the trees have never met.

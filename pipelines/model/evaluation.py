@@ -1,6 +1,7 @@
 """Scores a model on labelled items. An unreadable item, or one of an unknown class, is an error."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pipelines.model.rows import Decided
 from pipelines.report.by_class import accuracy_by_level, class_figures
 from pipelines.report.findings import Findings
 from pipelines.report.page import require_harmless_report, write_report
-from pipelines.report.summary import Summary, estimate
+from pipelines.report.summary import TARGETS, USUAL_TARGET, Coverage, Summary, estimate
 from stacking.precision import is_under
 from taxostack_core.data.batches import tracked
 from taxostack_core.data.catalog import Catalog
@@ -39,12 +40,13 @@ def evaluate(
             f"Classes that the model lacks count as errors ({len(strangers):,}): "
             f"{', '.join(strangers[:3])}"
         )
-    parts, skipped = [], []
+    parts, skipped, target = [], [], request.precision or USUAL_TARGET
+    reported = replace(request, precision=target)
     right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(catalog), bool))
     hashes, kept = np.zeros(len(catalog.photos), np.int64), np.zeros(len(catalog.photos), bool)
     start = 0
     for batch in tracked("Evaluating", catalog, model.batches(catalog)):
-        parts.append(model.decide(batch, request, outside))
+        parts.append(model.decide(batch, reported if report else request, outside))
         if len(batch.catalog) and not request.student:
             for items, answers in model.every_layer(batch, outside):
                 for name, top in answers.items():
@@ -97,6 +99,14 @@ def evaluate(
             f"{seen.sum():,} items that have one are scored apart, as seen."
         ]
         say(notes[0])
+
+    def coverage(precision: float) -> Coverage:
+        status = model.rows(catalog.ids, decided, replace(request, precision=precision)).status
+        shares = [
+            ((status[v] == "ok").mean(), (status[v] == "broader").mean()) for v in views.values()
+        ]
+        return Coverage(target=precision, shares=shares)
+
     if report:
         readable, items = catalog.with_photos(kept)
         summary = Summary(
@@ -104,6 +114,7 @@ def evaluate(
             views=list(views),
             layers={name: [right[name][v].mean() for v in views.values()] for name in right},
             expected=[estimate(correct[v].mean(), v.sum()) for v in views.values()],
+            coverage=[coverage(precision) for precision in sorted({*TARGETS, target})],
             notes=notes,
         )
         findings = Findings(
@@ -120,6 +131,7 @@ def evaluate(
             decided=top[items],
             by_members=top[items],
             judged=readable.labels < known,
+            target=target,
         )
         write_report(report, findings, f"{report.stem}-")
     return result

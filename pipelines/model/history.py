@@ -25,6 +25,8 @@ Entry = dict[str, Any]
 # How many steps a model has learnt, and the last of them.
 Position = tuple[int, int]
 START: Position = (0, 0)
+# Labels of items that nobody picked out. With fewer, a fit could measure little. By judgement.
+FAIR_LABELS_TO_FIT = 100
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class History:
     @property
     def renames(self) -> tuple[Rename, ...]:
         return tuple(tuple(entry["rename"]) for entry in self.entries if "rename" in entry)
+
+    @property
+    def fair_count(self) -> int:
+        return len({entry["id"] for entry in self.entries if entry.get("picked") is False})
 
     @property
     def items(self) -> list[Entry]:

@@ -106,7 +106,7 @@ def _learn(
         index = _with_items(
             card, index, Observed.of(bare, *np.zeros((2, 0), np.int64)), bare.labels
         )
-    if len(texts):
+    if len(texts) and card.text:
         details = catalog.details.take(texts["item"].to_numpy())
         text = TextFeatures(runtime.text.ngrams(details), runtime.text.sentences(details))
     of_photos, of_texts = (

@@ -39,10 +39,8 @@ class Predictor(LoadedModel):
         keep: str | Sequence[str] = (),
     ) -> pd.DataFrame:
         """A row for each item, in order: id, label, confidence, status and columns to `keep`."""
-        request, keep = (
-            Request(top_k, precision, cascade, student),
-            ColumnNames().changed(keep=keep).keep,
-        )
+        request = Request(top_k, precision, cascade, student)
+        keep = ColumnNames().changed(keep=keep).keep
         catalog = self.read(data, {**(columns or {}), "keep": keep})
         frames = self.stream(catalog, request, self.outside(scores, catalog), keep=keep)
         return catalog.joined(frames)

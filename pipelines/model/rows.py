@@ -30,6 +30,9 @@ class Decided(Answers):
             **answers, is_taught=np.zeros(count, bool), answered_by=np.full(count, "", object)
         )
 
+    def take(self, items: np.ndarray) -> "Decided":
+        return Decided(*(values[items] for values in vars(self).values()))
+
     @staticmethod
     def concatenate(parts: Sequence["Decided"]) -> "Decided":
         tops, *arrays = zip(*(vars(part).values() for part in parts), strict=True)

@@ -34,6 +34,7 @@ class StackRunner:
 
     @cached_property
     def rates(self) -> TargetRates:
+        assert self.card.rates_part
         return TargetRates(**self.parts.arrays(self.card.rates_part))
 
     def layers(

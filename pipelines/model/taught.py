@@ -37,11 +37,17 @@ class Taught:
     picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @staticmethod
+    def of(catalog: Catalog, hashes: np.ndarray, uses: np.ndarray) -> "Taught":
+        """`uses` counts the items that have each photo. An item's own are its rarest."""
+        fewest = ragged.spread(np.minimum, uses, np.unique(catalog.offsets))
+        return Taught(catalog, hashes, uses == fewest)
+
+    @staticmethod
     def recorded(run: Run, history: History, details: DetailColumns) -> "Taught | None":
         if not (entries := history.items):
             return None
         photos = [photo for entry in entries for photo in entry["photos"]]
-        files = [_file(run, photo["hash"]) for photo in photos]
+        files = [photo_file(run, photo["hash"]) for photo in photos]
         if missing := [file for file in files if not file.is_file()]:
             raise UserError(
                 f"{missing[0]}, a photo from `add`, is missing. Add it again, or remove its item "
@@ -90,8 +96,8 @@ class Taught:
         catalog, entries = self.catalog, []
         run.taught.mkdir(exist_ok=True)
         for row, key in enumerate(self.hashes):
-            if not _file(run, key).exists():
-                write_file(_file(run, key), catalog.photos.read(row))
+            if not photo_file(run, key).exists():
+                write_file(photo_file(run, key), catalog.photos.read(row))
         photos = [
             {"hash": int(key), "own": bool(own)}
             for key, own in zip(self.hashes, self.is_own, strict=True)
@@ -134,7 +140,7 @@ class Taught:
             labels=np.append(data.labels, more.labels),
             taxonomy=more.taxonomy,
             groups=np.append(data.groups, groups),
-            places=np.append(data.places, more.places),
+            places=np.append(data.places, 0 * more.places),
             columns=pd.concat([data.columns, more.columns])[list(data.columns)].fillna(""),
             details=Details.concatenate([data.details, more.details]),
             frame_ids=None,
@@ -169,5 +175,5 @@ class Taught:
         return replace(scanned, catalog=corrected).with_items(kept)
 
 
-def _file(run: Run, key: int) -> Path:
+def photo_file(run: Run, key: int) -> Path:
     return run.taught / f"{int(key) % 2**64:016x}"

@@ -19,7 +19,6 @@ from taxostack_core.data.labels import clean_label, near_twin
 from taxostack_core.data.placeholders import find_placeholders
 from taxostack_core.data.scan import CHECK_SIZE
 from taxostack_core.errors import UserError
-from taxostack_core.numeric import ragged
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.model_folder import ModelFolder
@@ -75,8 +74,7 @@ def as_taught(catalog: Catalog, card: ModelCard, known: HashTable) -> Taught:
     kept &= ~np.isin(hashes, card.placeholders)
     catalog, hashes = catalog.with_photos(kept)[0], hashes[kept]
     uses = known.uses(hashes) + HashTable.count(hashes, catalog.photo_labels).uses(hashes)
-    fewest = ragged.spread(np.minimum, uses, np.unique(catalog.offsets))
-    return Taught(catalog, hashes, uses == fewest)
+    return Taught.of(catalog, hashes, uses)
 
 
 def rename(path: str | Path, old: str, new: str) -> dict[str, int]:

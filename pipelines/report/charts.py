@@ -31,11 +31,14 @@ def _svg(axes: Axes) -> bytes:
     return buffer.getvalue()
 
 
-def precision_chart(outcomes: Outcomes) -> bytes:
+def precision_chart(outcomes: Outcomes, shares: dict[str, float]) -> bytes:
     axes = _axes("Coverage: items accepted, surest first", "Precision")
     for view, (_, correct) in outcomes.items():
         accepted = np.unique(np.ceil(np.linspace(0.03, 1, 200) * len(correct)).astype(int))
-        axes.plot(accepted / len(correct), np.cumsum(correct)[accepted - 1] / accepted, label=view)
+        precision = np.cumsum(correct)[accepted - 1] / accepted
+        (curve,) = axes.plot(accepted / len(correct), precision, label=view)
+        if view in shares:
+            axes.axvline(shares[view], color=curve.get_color(), linestyle="--", linewidth=1)
     axes.set_ylim(min(axes.get_ylim()[0], 0.94), 1.002)
     return _svg(axes)
 

@@ -6,10 +6,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pipelines.report.summary import Summary
+from pipelines.report.summary import USUAL_TARGET, Summary
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TopK
+
+# Above this suspicion, the members prefer another class to the label.
+SUSPECT = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Findings:
     by_members: TopK
     # The cases that the members could judge. A class of one item is not.
     judged: np.ndarray
+    # The precision whose accepted share leads the page.
+    target: float = USUAL_TARGET
 
     @cached_property
     def labels(self) -> np.ndarray:

@@ -1,28 +1,39 @@
 """Renders findings as one self-contained page, with the long lists as CSV beside it."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from pipelines.report.findings import Findings
+from pipelines.report.by_class import accuracy_by_level, class_figures
+from pipelines.report.findings import SUSPECT, Findings
 from taxostack_core.errors import UnreadablePhoto
-from taxostack_core.photos.decode import picture
-from taxostack_core.photos.jpeg import as_jpeg, data_url
+from taxostack_core.photos.jpeg import data_url, shrunk
 from taxostack_core.store.files import write_file
 from taxostack_core.store.output import write_table
 from taxostack_core.store.overwriting import has_header, require_harmless
 
-PHOTO_SIDE = 128
+PHOTO_SIDE = 240
 SHOWN = 12
 TABLE_HEADERS = {
-    "suspects": "id,label,suggested,file,suspicion(,title)?",
+    "suspects": "id,label,suggested,file,suspicion(,title)?(,row)?",
     "conflicts": "id,label,file,photo",
     "skipped": "id,file,cause",
 }
+
+
+def render(package: str, template: str, **values: object) -> str:
+    """A page that needs no other file. Its template lies in `package`, and extends base.html."""
+    loader = ChoiceLoader([PackageLoader(name, "") for name in (package, __package__)])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters["percent"] = "{:.1%}".format
+    environment.filters["count"] = "{:,}".format
+    environment.filters["svg"] = lambda content: data_url(content, "image/svg+xml")
+    environment.globals["source"] = lambda name: Markup(loader.get_source(environment, name)[0])
+    return environment.get_template(template).render(values)
 
 
 def require_harmless_report(
@@ -38,7 +49,11 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
     from pipelines.report import charts
 
     catalog, taxonomy = findings.catalog, findings.catalog.taxonomy
-    suspects, conflicts, outcomes = findings.suspects(), findings.conflicts(), findings.outcomes()
+    scored, conflicts, outcomes = findings.suspects(), findings.conflicts(), findings.outcomes()
+    suspects, places = (
+        scored[scored.suspicion > SUSPECT],
+        catalog.places * (catalog.place_unit == "row"),
+    )
 
     first_photo = np.where(catalog.has_photos, catalog.offsets[:-1], -1)
 
@@ -46,7 +61,7 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         if row < 0:
             return None
         try:
-            return data_url(as_jpeg(picture(catalog.photos.read(row), PHOTO_SIDE, square=False)))
+            return data_url(shrunk(catalog.photos.read(row), PHOTO_SIDE))
         except UnreadablePhoto:
             return None
 
@@ -73,17 +88,23 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
     }
     if catalog.details.columns.text:
         tables["suspects"]["title"] = catalog.details.titles[suspects["item"]]
+    if catalog.place_unit == "row":
+        tables["suspects"]["row"] = pd.Series(places[suspects["item"]], dtype="Int64").replace(
+            0, None
+        )
     for name, table in tables.items():
         write_table(path.with_name(f"{tables_prefix}{name}.csv"), [table])
-    doubted = suspects[suspects.suspicion > 0.5]
+    first_view = findings.view == 0
+    answers = findings.decided.best[first_view], findings.labels[first_view], taxonomy
+    accepted = findings.summary.accepted_at(findings.target)
     shown_conflicts = conflicts[conflicts.photo.isin(conflicts.photo.unique()[:SHOWN])]
-    environment = Environment(autoescape=True, undefined=StrictUndefined)
-    environment.filters["percent"] = "{:.1%}".format
-    environment.filters["count"] = "{:,}".format
-    environment.filters["svg"] = lambda content: data_url(content, "image/svg+xml")
-    page = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
-    ).render(
+    page = render(
+        str(__package__),
+        "report.html",
+        accepted=accepted,
+        classes=class_figures(*answers).sort_values(["f1", "support"], ascending=[True, False]),
+        levels=accuracy_by_level(*answers),
+        rows=places,
         f=findings,
         prefix=tables_prefix,
         title_of=taxonomy.title,
@@ -91,15 +112,15 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
         photo_of=lambda item: photo(int(first_photo[item])),
         titles=catalog.details.titles,
         examples_of=lambda code: np.flatnonzero(catalog.labels == code)[:2],
-        precision_chart=charts.precision_chart(outcomes),
+        precision_chart=charts.precision_chart(outcomes, accepted),
         calibration_chart=charts.calibration_chart(outcomes),
         training_charts={
             name: charts.training_chart(curve) for name, curve in findings.curves.items()
         },
         confusions=list(findings.confusions().itertuples()),
-        suspects=list(doubted.head(SHOWN).itertuples()),
-        suspect_count=len(doubted),
-        scored_count=len(suspects),
+        suspects=list(suspects.head(SHOWN).itertuples()),
+        suspect_count=len(suspects),
+        scored_count=len(scored),
         conflicts=[
             (uses.row.iloc[0], uses.label.value_counts().head(4))
             for _, uses in shown_conflicts.groupby("photo")

@@ -37,6 +37,11 @@ class Summary(BaseModel):
     coverage: list[Coverage] = []
     notes: list[str]
 
+    def accepted_at(self, target: float) -> dict[str, float]:
+        """Each view's share that is `ok`. Empty for a target that was not tried."""
+        shares = next((row.shares for row in self.coverage if row.target == target), [])
+        return {view: ok for view, (ok, _) in zip(self.views, shares, strict=False)}
+
     def expected_lines(self) -> list[str]:
         pairs = zip(self.views, self.expected, strict=True)
         return [f"Expected accuracy, {view} items: {estimate}" for view, estimate in pairs]

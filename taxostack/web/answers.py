@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from features.lookup import APPEARANCE
 from pipelines.model.loaded import Request
@@ -35,24 +36,28 @@ class Alternative(BaseModel):
 
 
 class Neighbour(BaseModel):
-    """A training photo that looks like the item, as a data URL."""
+    """A training photo that looks like the item."""
 
+    id: str = Field(description="Of its training item. Empty in a model of format 1.")
     label: str
     cosine: float
-    photo: str
+    photo: str = Field(description="A thumbnail, as a data URL.")
 
 
 class Prediction(BaseModel):
-    """`skipped` gives the cause for each photo that could not be read, and each field not used."""
+    """The answer for one item."""
 
     id: str
-    label: str
-    confidence: float
-    status: str
-    reason: str = ""
+    label: str = Field(description="The class; with the status `broader`, a category above it.")
+    confidence: float = Field(description="The chance that `label` is right.")
+    status: Literal["ok", "broader", "review", "unreadable"] = Field(
+        description="`ok`: accepted. `broader`: only the category is. `review`: a best guess. "
+        "`unreadable`: nothing to go by. Without `precision`, every readable item is `ok`."
+    )
+    reason: str = Field("", description="Why the status is not `ok`.")
     alternatives: list[Alternative]
     neighbours: list[Neighbour]
-    skipped: list[str]
+    skipped: list[str] = Field(description="Each photo and field that was not used, and why.")
 
 
 class Answerer:
@@ -64,6 +69,7 @@ class Answerer:
         predictor.load_everything()
         self.predictor, part = predictor, predictor.card.thumbnails_part
         self.thumbnails = Thumbnails(**predictor.folder.arrays(part)) if part else None
+        self.item_ids = self.thumbnails.item_ids if self.thumbnails else []
 
     def __call__(self, uploads: list[Upload]) -> list[Prediction]:
         alike = defaultdict(list)
@@ -123,7 +129,8 @@ class Answerer:
         numbers, cosines = nearest(own.mean(axis=0, keepdims=True), bank.vectors[shown.rows], count)
         return [
             Neighbour(
-                label=predictor.taxonomy.labels[bank.classes[shown.rows[number]]],
+                id=self.item_ids[number],
+                label=predictor.card.labels[bank.classes[shown.rows[number]]],
                 cosine=round(float(cosine), 3),
                 photo=data_url(shown.jpeg(number)),
             )

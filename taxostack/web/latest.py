@@ -8,6 +8,7 @@ from pipelines.model.predictor import Predictor
 from taxostack.web.answers import Answerer
 from taxostack.web.batcher import Batcher
 from taxostack_core.runtime.progress import say
+from taxostack_core.store.files import digest
 from taxostack_core.store.model_folder import Stamp
 
 # A folder that is still being copied loads later. Trying seldom keeps a broken one cheap.
@@ -19,6 +20,7 @@ class Served:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.batcher = predictor, Batcher(Answerer(predictor))
+        self.version = digest(predictor.card)
 
 
 class LatestModel:

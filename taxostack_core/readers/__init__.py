@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from taxostack_core.config import NO_DETAILS, ColumnChanges, ColumnNames, DetailColumns
-from taxostack_core.data.catalog import NO_LABEL, Catalog
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.taxonomy import Taxonomy
 from taxostack_core.errors import UserError
 from taxostack_core.links.urls import is_link
@@ -74,9 +74,7 @@ def read_source(
     if not manifest and (named := (*(columns.text or ()), *(columns.number or ()), *columns.keep)):
         raise UserError(f"{catalog.source} is not a table, and so has no column '{named[0]}'.")
     if details is None:
-        details = manifest.details if manifest else NO_DETAILS
-        if (catalog.labels != NO_LABEL).any():
-            details = worth_learning(catalog, details, columns)
+        details = worth_learning(catalog, manifest.details if manifest else NO_DETAILS, columns)
     return replace(source, catalog=with_details(catalog, details))
 
 
@@ -109,14 +107,20 @@ def read_new_catalog(
     data: Data,
     trained_with: ColumnNames,
     changes: ColumnChanges,
-    labelled: bool = False,
+    labelled: bool | None = False,
     details: DetailColumns = NO_DETAILS,
 ) -> Catalog:
-    """Data for a fitted model, which tries the fit's column names before the usual ones."""
+    """Data for a fitted model, which tries the fit's column names before the usual ones.
+
+    If `labelled` is None, every item is read, with its label if it has one.
+    """
     changes = changes or {}
     columns = ColumnNames().changed(**changes)
     remembered = trained_with.model_copy(update={"group": None}).changed(image=changes.get("image"))
-    catalog = read_catalog(data, columns, None, labelled, remembered, details)
+    if labelled is None:
+        catalog = read_source(data, columns, None, True, remembered, details).catalog
+    else:
+        catalog = read_catalog(data, columns, None, labelled, remembered, details)
     if absent := [name for name in details.names if name not in catalog.columns]:
         say(f"{catalog.source} lacks columns that the model reads: {', '.join(absent)}.")
     # One item says nothing about the paths in general, and gets its `unreadable` row.

@@ -81,11 +81,14 @@ def _wanted(given: ColumnNames, learnt: DetailColumns | None) -> list[list[Wante
 def worth_learning(catalog: Catalog, found: DetailColumns, given: ColumnNames) -> DetailColumns:
     """Without the columns that cannot tell two classes apart, and with each one's decimal mark."""
 
+    # Until there are two classes, any item may turn out to have one of its own.
+    labels = catalog.labels if len(catalog.taxonomy) > 1 else np.arange(len(catalog))
+
     def is_useful(name: str, kind: str) -> bool:
         cells = catalog.columns[name]
         filled = ~np.isnan(read_numbers(cells, False)) if kind == "number" else cells != ""
-        filled = filled & (catalog.labels != NO_LABEL)
-        if len(np.unique(catalog.labels[filled])) > 1 and cells[filled].nunique() > 1:
+        filled = filled & (labels != NO_LABEL)
+        if len(np.unique(labels[filled])) > 1 and cells[filled].nunique() > 1:
             return True
         if getattr(given, kind):
             raise UserError(
