@@ -1,5 +1,7 @@
 """The chance that the best class is right, given its lead and the item's familiarity."""
 
+import warnings
+
 import numpy as np
 
 from taxostack_core.numeric.probability import logit, sigmoid
@@ -30,8 +32,10 @@ def fit_calibration(inputs: np.ndarray, correct: np.ndarray, weights: np.ndarray
     correct, weights = np.append(correct, [True, False]), np.append(weights, [1, 1])
     monotone = np.pad(MONOTONE, (0, len(mean)))[: len(mean)]
     model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
-    while (against := model.fit(standard, correct, weights).coef_[0] * monotone < 0).any():
-        standard[:, against], monotone[against] = 0, 0
+    # With nothing to learn, the solver starts at the optimum and warns that it found no better.
+    with warnings.catch_warnings(action="ignore"):
+        while (against := model.fit(standard, correct, weights).coef_[0] * monotone < 0).any():
+            standard[:, against], monotone[against] = 0, 0
     slopes = model.coef_[0] / spread
     return [float(model.intercept_[0] - slopes @ mean), *slopes.tolist()]
 

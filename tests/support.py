@@ -1,4 +1,7 @@
 import io
+import socket
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +61,40 @@ def write_encoder(folder, texts):
     torch.manual_seed(0)
     BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
+
+
+# Text alone, without trees: a fit takes about a second.
+WORDS_ONLY = {"text_encoder": False, "folds": {"count": 2}, "stack": {"level2": [], "level3": []}}
+THINGS = {"Home > Mugs": "mug", "Wear > Caps": "cap", "Wear > Socks": "sock"}
+
+
+def things(count):
+    """Titles that name their class, among words that say nothing."""
+    letters = np.random.default_rng(0).choice(list("bdfhjlnrtvwxz"), (count, 2, 6))
+    labels = [list(THINGS)[number % 3] for number in range(count)]
+    titles = [
+        f"{''.join(a)} {THINGS[label]} {''.join(b)}"
+        for (a, b), label in zip(letters, labels, strict=True)
+    ]
+    return pd.DataFrame({"id": [f"p{n}" for n in range(count)], "title": titles, "label": labels})
+
+
+@contextmanager
+def running(app):
+    """A client of the app, which is served on loopback."""
+    import httpx
+    import uvicorn
+
+    from taxostack.web.protocol import TimedProtocol
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = uvicorn.Server(uvicorn.Config(app, http=TimedProtocol, log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        address = f"http://127.0.0.1:{listening.getsockname()[1]}"
+        try:
+            with httpx.Client(base_url=address, trust_env=False, timeout=30) as opened:
+                yield opened
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -27,7 +27,7 @@ class Display:
         session, fair = self.session, self.session.history.fair_count
         note = ""
         if session.queues[DOUBTFUL].draws_at_random:
-            note = "No item can be accepted at this precision yet, so every fourth one is drawn at random. "
+            note = "This precision cannot be shown yet, so every fourth item is drawn at random. "
             note += f"{fair:,} of those are labelled. "
             if fair < FAIR_LABELS_TO_FIT and not session.model.card.held_out_part:
                 note += f"From {FAIR_LABELS_TO_FIT}, `taxostack fit` can measure precision."
@@ -90,12 +90,16 @@ class Display:
 
     def _examples(self, label: str) -> list[int | bytes]:
         if self._taught[0] is not (history := self.session.history):
-            by_label = defaultdict(list)
+            by_label: dict[str, list[int]] = defaultdict(list)
             for entry in reversed(history.items):
                 by_label[entry["label"]] += [photo["hash"] for photo in entry["photos"][:1]]
             self._taught = history, by_label
         trained = self._trained(self.session.model).get(label, [])
-        return [*self._taught[1].get(label, [])[: 1 if trained else EXAMPLES], *trained][:EXAMPLES]
+        found: list[int | bytes] = [
+            *self._taught[1].get(label, [])[: 1 if trained else EXAMPLES],
+            *trained,
+        ]
+        return found[:EXAMPLES]
 
     def example(self, label: str, number: int) -> bytes:
         found = self._examples(label)[number]

@@ -1,4 +1,4 @@
-"""One review: decisions go to the run's history at once, and the model follows in the background."""
+"""One review: decisions go to the run's history at once, and the model follows them."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -83,7 +83,7 @@ def create_review_app(session: Session) -> FastAPI:
         if not all(0 <= number < count for number in numbers):
             raise HTTPException(404, "There is no such item.")
 
-    ours, Chosen = [Depends(from_our_page)], Annotated[Queue, Depends(named)]
+    ours = [Depends(from_our_page)]
 
     def state(queue: Queue, items: list[int]) -> dict[str, Any]:
         return display.progress() | {"items": [display.item(queue, item) for item in items]}
@@ -104,22 +104,26 @@ def create_review_app(session: Session) -> FastAPI:
             raise HTTPException(404, "There is no such example.") from None
 
     @app.get("/{queue}/photo/{row}")
-    def photo(chosen: Chosen, row: int, side: Annotated[int, Query(ge=16, le=2000)]) -> Response:
+    def photo(
+        chosen: Annotated[Queue, Depends(named)],
+        row: int,
+        side: Annotated[int, Query(ge=16, le=2000)],
+    ) -> Response:
         require_within([row], len(chosen.catalog.photos))
         content = shrunk(chosen.catalog.photos.read(row), side)
         return Response(content, headers=KEPT_BY_THE_BROWSER, media_type="image/jpeg")
 
     @app.get("/{queue}/next", dependencies=ours)
-    def upcoming(chosen: Chosen) -> dict[str, Any]:
+    def upcoming(chosen: Annotated[Queue, Depends(named)]) -> dict[str, Any]:
         return state(chosen, chosen.next(ITEMS_AHEAD))
 
     @app.get("/{queue}/like/{item}", dependencies=ours)
-    def like(chosen: Chosen, item: int) -> dict[str, Any]:
+    def like(chosen: Annotated[Queue, Depends(named)], item: int) -> dict[str, Any]:
         require_within([item], len(chosen.catalog))
         return state(chosen, chosen.like(item, ITEMS_IN_A_GRID))
 
     @app.post("/{queue}/decide", dependencies=ours)
-    def decide(chosen: Chosen, decision: Decision) -> dict[str, Any]:
+    def decide(chosen: Annotated[Queue, Depends(named)], decision: Decision) -> dict[str, Any]:
         require_within(decision.items, len(chosen.catalog))
         taxonomy, label = session.model.taxonomy, decision.label
         if label is None:
@@ -129,7 +133,9 @@ def create_review_app(session: Session) -> FastAPI:
         return upcoming(chosen) | {"step": step, "twin": twin}
 
     @app.post("/{queue}/undo/{step}", dependencies=ours)
-    def undo(chosen: Chosen, step: Annotated[int, Path(ge=1)]) -> dict[str, Any]:
+    def undo(
+        chosen: Annotated[Queue, Depends(named)], step: Annotated[int, Path(ge=1)]
+    ) -> dict[str, Any]:
         return state(chosen, [*session.undo(chosen, step)[:1], *chosen.next(ITEMS_AHEAD)])
 
     return app

@@ -1,39 +1,23 @@
 import asyncio
+import base64
 import select
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import pandas as pd
 import pytest
-import uvicorn
 
 import taxostack
 from taxostack.web.app import LOOPBACK, create_app
 from taxostack.web.batcher import Batcher
-from taxostack.web.protocol import TimedProtocol
 from taxostack_core import limits
 from taxostack_core.limits import MAX_REQUEST_BYTES
-from tests.support import encoded, manifest, noise
+from tests.support import encoded, manifest, noise, running
 
 
-@contextmanager
 def serving(model):
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        app = create_app(model, LOOPBACK)
-        server = uvicorn.Server(uvicorn.Config(app, http=TimedProtocol, log_level="warning"))
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        address = f"http://127.0.0.1:{listening.getsockname()[1]}"
-        try:
-            with httpx.Client(base_url=address, trust_env=False, timeout=30) as opened:
-                yield opened
-        finally:
-            server.should_exit = True
-            thread.join()
+    return running(create_app(model, LOOPBACK))
 
 
 @pytest.fixture(scope="module")
@@ -180,9 +164,10 @@ def test_the_page_and_the_docs_in_a_browser(client, drawn, browser):
     page.goto(str(client.base_url))
     page.set_input_files("#files", {"name": name, "mimeType": "image/jpeg", "buffer": photo})
     page.wait_for_selector("#neighbours img")
-    assert (
-        page.inner_text("#label") == client.post("/predict", files=uploads(photo)).json()["label"]
-    )
+    answer = client.post("/predict?precision=0.95", files=uploads(photo)).json()
+    assert page.inner_text("#label").endswith(answer["label"])
+    assert answer["status"] in page.get_attribute("#status", "class")
+    assert answer["reason"] in page.inner_text("#status")
     assert page.inner_text("#given") == name
     page.wait_for_function(
         "document.images.length == 7 && [...document.images].every(i => i.naturalWidth)"
@@ -196,6 +181,55 @@ def test_the_page_and_the_docs_in_a_browser(client, drawn, browser):
     page.click("text=API")
     page.wait_for_selector("text=/predict")
     assert all("127.0.0.1" in url or url.startswith("data:") for url in requests)
+
+
+def test_the_page_drops_late_answers_and_explains_failures(client, browser):
+    page, held = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.route("**/predict?*", lambda route: held.append(route))
+    page.goto(str(client.base_url))
+    tiff = {"name": "a.tiff", "mimeType": "image/tiff", "buffer": encoded(noise(0), "TIFF")}
+
+    def choose():
+        count = len(held)
+        page.set_input_files("#files", tiff)
+        while len(held) == count:
+            page.wait_for_timeout(10)
+
+    def answer(label):
+        lists = dict.fromkeys(("alternatives", "neighbours", "skipped"), ())
+        return {"label": label, "confidence": 0.4, "status": "review", "reason": "why", **lists}
+
+    for _ in range(3):
+        choose()
+    assert page.is_visible("#busy")
+    held[2].fulfill(json=answer("newer"))
+    page.wait_for_function("document.querySelector('#given img')?.naturalWidth")
+    held[0].fulfill(json=answer("older"))
+    held[1].abort()
+    page.wait_for_timeout(200)
+    assert page.inner_text("#label") == "Best guess: newer" and not page.inner_text("#message")
+    assert page.inner_text("#status") == "Needs review: why" and not page.is_visible("#busy")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    choose()
+    held[3].abort()
+    page.wait_for_selector("#message:has-text('The server does not answer')")
+
+
+def test_a_batch_is_answered_as_its_items_are_and_errors_follow_the_schema(client, drawn):
+    table = manifest(drawn[0])
+    photos = [Path(path).read_bytes() for path in table.image.unique()[:3]]
+    items = [{"id": "x", "photos": [base64.b64encode(p).decode()]} for p in [*photos, b"text"]]
+    *answers, faulty = client.post("/predict/batch?neighbours=1", json=items).json()
+    singly = [client.post("/predict", files=uploads(photo)).json()["label"] for photo in photos]
+    assert [answer["label"] for answer in answers] == singly and faulty["status"] == "unreadable"
+    assert answers[0]["neighbours"][0]["id"] == table.id[0]
+    assert len(client.get("/health").json()["model"]) == 20
+    schema, refusal = client.get("/openapi.json").json(), client.post("/predict/batch", json=[])
+    assert refusal.status_code == 422 and isinstance(refusal.json()["detail"], str)
+    for path in ("/predict", "/predict/batch"):
+        route = schema["paths"][path]["post"]
+        assert "Problem" in str(route["responses"]["422"])
+        assert len([p for p in route["parameters"] if p["description"]]) == 4
 
 
 def test_text_and_prices_as_fields_and_on_the_page(titled, titled_run, browser):
@@ -215,4 +249,6 @@ def test_text_and_prices_as_fields_and_on_the_page(titled, titled_run, browser):
             page.fill(f"[name={name}]", cell)
         page.click("text=Classify")
         page.wait_for_selector("#answer:visible")
-        assert page.inner_text("#label") == expected.label
+        assert page.inner_text("#label").endswith(
+            model.predict(item[[*fields]], precision=0.95).label.item()
+        )

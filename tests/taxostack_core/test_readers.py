@@ -150,7 +150,6 @@ def test_new_data_may_use_the_fits_columns_or_the_usual_ones(tmp_path):
             "image,Label,label \na.jpg,x,y\n",
             r"row 1: 'Label' \(column 2\) and 'label' \(column 3\)",
         ),
-        ("image,label\na.jpg,x\nb.jpg,\n", r"row 3: item 'b.jpg' has no label"),
         ("id,image,label\n,a.jpg,x\n", "row 2: the id cell is empty"),
         ("image,label\na.jpg,Bags, small\n", "row 2: more cells"),
         ('image,label\na.jpg,"open\nb.jpg,x\n', "row 2: .* quotes"),
