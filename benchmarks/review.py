@@ -89,7 +89,7 @@ def keys(work: Path, listings: Path, items: int = 100_000, port: int = 8017) -> 
             page.goto(address)
             page.wait_for_selector("#work:visible")
             result = {"first item, s": time.time() - start}
-            page.wait_for_function("unscored === 0", timeout=0, polling=1000)
+            page.wait_for_function("() => unscored === 0", timeout=0, polling=1000)
             result["all scored, s"], times = time.time() - start, []
             for _ in range(100):
                 times.append(page.evaluate(PRESS))

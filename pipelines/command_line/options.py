@@ -61,6 +61,7 @@ def with_options(
         vars(gathering)["__signature__"] = inspect.Signature(
             [*(kept for kept in own if kept.name != parameter), *more]
         )
+        gathering.__annotations__ = command.__annotations__ | options
         return gathering
 
     return decorate

@@ -64,7 +64,7 @@ function show() {
   $("title").textContent = item.title;
   $("text").textContent = item.text;
   $("numbers").textContent = Object.entries(item.numbers).filter(pair => pair[1]).map(pair => pair.join(": ")).join(", ");
-  $("id").textContent = item.id;
+  $("id").textContent = $("id").title = item.id;
   $("reason").textContent = `Why it is here: ${item.choices.length ? item.reason : "nothing like it has a label yet"}.`;
   $("search").value = "";
   offer();

@@ -170,7 +170,7 @@ def test_the_page_and_the_docs_in_a_browser(client, drawn, browser):
     assert answer["reason"] in page.inner_text("#status")
     assert page.inner_text("#given") == name
     page.wait_for_function(
-        "document.images.length == 7 && [...document.images].every(i => i.naturalWidth)"
+        "() => document.images.length == 7 && [...document.images].every(i => i.naturalWidth)"
     )
     page.evaluate("""() => {
         const dataTransfer = new DataTransfer();
@@ -203,7 +203,7 @@ def test_the_page_drops_late_answers_and_explains_failures(client, browser):
         choose()
     assert page.is_visible("#busy")
     held[2].fulfill(json=answer("newer"))
-    page.wait_for_function("document.querySelector('#given img')?.naturalWidth")
+    page.wait_for_function("() => document.querySelector('#given img')?.naturalWidth")
     held[0].fulfill(json=answer("older"))
     held[1].abort()
     page.wait_for_timeout(200)
