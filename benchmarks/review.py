@@ -16,7 +16,7 @@ from benchmarks.datasets import prepare
 from benchmarks.measure import TAXOSTACK
 from pipelines.review.session import Session
 
-ANSWERS_A_ROUND, RANDOM_LABELS, TIME_LIMIT = 10, 1_000, "90s"
+ANSWERS_A_ROUND, RANDOM_LABELS, DRAWS, TIME_LIMIT = 10, 1_000, 3, "90s"
 # From a key press until the next item's text has been drawn, and until the decision is stored.
 PRESS = """async () => {
     const start = performance.now(), frame = () => new Promise(requestAnimationFrame);
@@ -60,9 +60,13 @@ def learning(work: Path, listings: Path, answers: int = 500, refit: bool = True)
         for item in queue.next(ANSWERS_A_ROUND):
             session.decide(queue, [item], truth[queue.catalog.ids[item]])
     report(f"{answers} answers", run)
-    drawn = train.id.isin(truth.sample(RANDOM_LABELS, random_state=0).index)
-    taxostack.add(other := started(work, data, "random", blank), train[drawn])
-    report(f"{RANDOM_LABELS} random labels", other)
+    other = started(work, data, "random", blank)
+    for seed in range(DRAWS):
+        if seed:
+            taxostack.undo(other)
+        drawn = truth.sample(RANDOM_LABELS, random_state=seed).index
+        taxostack.add(other, train[train.id.isin(drawn)])
+        report(f"{RANDOM_LABELS} random labels", other)
     for what, folder in (("answers", run), ("random labels", other)) if refit else ():
         taxostack.fit(blank, folder, time_limit=TIME_LIMIT)
         report(f"{what}, after a fit", folder)

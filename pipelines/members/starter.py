@@ -25,7 +25,7 @@ from taxostack_core.store.model_folder import Parts
 
 # All were set on the training splits of listings and Myntra.
 NGRAM_SHARE, NAME_WEIGHT, SMOOTHED_WEIGHT = 0.6, 0.5, 0.4
-NAMES_TEMPERATURE, TEMPERATURE = 0.05, 0.1
+NAMES_TEMPERATURE, TEMPERATURE = 0.05, 0.055
 SMOOTHING_RIDGE, LABEL_RIDGE = 3, 0.3
 
 

@@ -57,6 +57,10 @@ def teach(card: ModelCard, taught: Taught | None, parts: Parts, warm: Runtime | 
     index, keys = card.index(parts), catalog.row_keys(taught.hashes[kept])
     changes = _changes(index.hash_table, corrections, keys, catalog.row_labels)
     rows = pd.DataFrame({"hash": keys, "item": ragged.owners(catalog.row_offsets)}).merge(changes)
+    # An item that was labelled twice stands twice in the history.
+    content = np.add.reduceat(keys, catalog.row_offsets[:-1]) + catalog.details.keys
+    is_repeat = pd.MultiIndex.from_arrays([catalog.ids, content]).duplicated()
+    rows = rows[~is_repeat[rows["item"]]]
     if not len(items := np.unique(rows["item"])):
         return 0
     require_extendable(card)

@@ -22,7 +22,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.model_folder import ModelFolder
-from taxostack_core.store.run_store import claim_model, run_of
+from taxostack_core.store.run_store import Run, claim_model, run_of
 
 NAMED_AT_MOST = 10
 
@@ -42,11 +42,11 @@ def add_taught(folder: ModelFolder, card: ModelCard, taught: Taught) -> dict[str
     if run := run_of(folder):
         entries = taught.entries(run)
         latest = History.of(run).entries[-len(entries) :]
-        if [entry | {"step": 0} for entry in entries] != [entry | {"step": 0} for entry in latest]:
-            history.append(run, entries)
+        is_repeat = [e | {"step": 0} for e in entries] == [e | {"step": 0} for e in latest]
         if card.placeholders != folder.load(ModelCard).placeholders:
             folder.publish(card, folder)
-        items, card = keep_up(run), folder.load(ModelCard)
+        items = keep_up(run) if is_repeat else _take_step(run, entries)
+        card = folder.load(ModelCard)
     else:
         items, card.has_unrecorded_items = teach(card, taught, folder), True
         folder.publish(card, folder)
@@ -58,6 +58,16 @@ def add_taught(folder: ModelFolder, card: ModelCard, taught: Taught) -> dict[str
     if len(new) > NAMED_AT_MOST:
         say(f"and {len(new) - NAMED_AT_MOST:,} more")
     return {"items": items, "classes": len(new)}
+
+
+def _take_step(run: Run, entries: list[Entry]) -> int:
+    """One that fails or is interrupted leaves the history as it was."""
+    step = history.append(run, entries)
+    try:
+        return keep_up(run)
+    except BaseException:
+        history.take_back(run, step)
+        raise
 
 
 def as_taught(catalog: Catalog, card: ModelCard, known: HashTable) -> Taught:
@@ -100,8 +110,7 @@ def rename(path: str | Path, old: str, new: str) -> dict[str, int]:
         if run:
             # Then renaming back would move too much.
             is_merge = before.renamed([(new, old)]).paths != before.paths
-            history.append(run, [{"rename": [old, new], "is_merge": is_merge}])
-            keep_up(run)
+            _take_step(run, [{"rename": [old, new], "is_merge": is_merge}])
         else:
             card.name_classes(card.taxonomy.renamed([(old, new)]))
             folder.publish(card, folder)

@@ -27,7 +27,7 @@ class Display:
         session, fair = self.session, self.session.history.fair_count
         note = ""
         if session.queues[DOUBTFUL].draws_at_random:
-            note = "This precision cannot be shown yet, so every fourth item is drawn at random. "
+            note = "This precision cannot be shown yet, so every fifth item is drawn at random. "
             note += f"{fair:,} of those are labelled. "
             if fair < FAIR_LABELS_TO_FIT and not session.model.card.held_out_part:
                 note += f"From {FAIR_LABELS_TO_FIT}, `taxostack fit` can measure precision."

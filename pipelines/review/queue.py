@@ -10,7 +10,7 @@ from taxostack_core.numeric.topk import TopK
 from taxostack_core.store.files import digest
 
 # While fair labels are wanted, one item in this many is drawn at random.
-FAIR_EVERY = 4
+FAIR_EVERY = 5
 
 
 class Queue:

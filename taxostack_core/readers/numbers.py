@@ -1,6 +1,7 @@
 """Prices and other numbers, as people write them."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,8 @@ def _number(cell: str, usual_mark: str) -> float:
     from price_parser import Price
 
     amount: float | None
+    if (cell := unicodedata.normalize("NFKC", cell)) == "#DIV/0!":  # The only error with a digit.
+        return np.nan
     if SCIENTIFIC.fullmatch(cell):
         amount = abs(float(cell))
     else:

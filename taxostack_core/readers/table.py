@@ -165,7 +165,8 @@ def _readings(
 
     # On a tie, as with one column, the extension decides.
     delimiter = max(DELIMITERS if suffix == ".csv" else "\t" + DELIMITERS, key=best_header)
-    return [delimited_rows(str(data), text, delimiter)], delimiter
+    # Without a header the separator is a guess, and so no fault in the quotes is certain.
+    return [delimited_rows(str(data), text, delimiter, any(best_header(delimiter)))], delimiter
 
 
 def _fit(keys: Sequence[str], others: Sequence[str], row: list[str]) -> tuple[int, int]:

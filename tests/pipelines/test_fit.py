@@ -1,5 +1,6 @@
 import errno
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import bson
@@ -11,7 +12,6 @@ from PIL import Image
 import taxostack
 from pipelines import level1, level2, level3
 from pipelines.command_line.app import run_command
-from pipelines.command_line.options import fit_command
 from pipelines.fitting.backbones import (
     CDISCOUNT_BACKBONES,
     CONVNEXT,
@@ -195,7 +195,7 @@ def test_stage_commands_on_bson_end_in_a_submission(small, tmp_path, cli):
             "--config",
             tmp_path / "c.toml",
             *options,
-            entry=lambda: run_command(fit_command(level1.main)),
+            entry=lambda: run_command(level1.main),
         )[0]
         == 0
     )
@@ -267,6 +267,8 @@ def test_missing_weights_stop_a_fit_before_any_training(small, tmp_path):
 class TimedRunner:
     """Seconds a 224-pixel photo on an imagined machine, which cannot download SigLIP."""
 
+    seconds = 0
+
     def __init__(self, spec):
         if "siglip" in spec.name:
             raise taxostack.UserError("no route")
@@ -285,7 +287,7 @@ def plan_for(photos=2640, side=224, on_gpu=False, are_vits_good=True, **settings
             for pace in ("core_pace", "matrix_pace"):
                 patch.setattr(f"pipelines.fitting.{module}.{pace}", lambda: 0.6)
         patch.setattr("pipelines.fitting.planner.seconds_per_gigaflop", lambda: 1e-3)
-        catalog = Catalog.of_uploads([[]] * photos)
+        catalog = replace(Catalog.of_uploads([[]] * photos), labels=np.arange(photos) % 40)
         planner = Planner(config, catalog, photos, side, on_gpu, deadline, TimedRunner)
         plan = planner.plan()
         planner.deadline = deadline.less(sum(plan.trunk_seconds))
@@ -303,6 +305,12 @@ def test_plans_fit_the_limit_and_grow_with_it():
     assert "siglip" in plans[6000].notes[0]
     without_vits = plan_for(time_limit=600, are_vits_good=False)
     assert len(without_vits.trunks) == 4 and "far behind" in without_vits.notes[0]
+
+
+def test_a_plan_grows_by_the_time_that_its_trunks_really_took(monkeypatch):
+    assert not plan_for(time_limit=500).networks
+    monkeypatch.setattr(TimedRunner, "seconds", 10)
+    assert plan_for(time_limit=500).networks
 
 
 def test_short_of_time_large_classes_are_thinned_before_photos_shrink():

@@ -170,7 +170,7 @@ def test_a_student_answers_alone_and_is_the_default_export(run, drawn, tmp_path)
     (run / "level1.json").write_text(json.dumps(state))
     model = taxostack.distil(run, backbone="test_resnet", size=32)
     assert model.evaluate(drawn[1], student=True)["accuracy"] > 2 / 12
-    assert model.runtime.encoder.cache_info().currsize == 1
+    assert len(model.runtime._encoders) == 1
     session = onnxruntime.InferenceSession(taxostack.export(run, tmp_path / "out"))
     assert session.get_modelmeta().custom_metadata_map["member"] == "student"
 
@@ -201,7 +201,7 @@ def test_evaluate_scores_the_photos_that_it_was_trained_on_apart(model, drawn, t
     result, fresh = model.evaluate(test, report=tmp_path / "r.html"), model.evaluate(test[~is_seen])
     assert (result["photos"], result["seen_photos"]) == (len(test), is_seen.sum())
     for name, value in result["unseen"].items():
-        assert value == pytest.approx(fresh[name])
+        assert value == (fresh[name] if name == "classes" else pytest.approx(fresh[name]))
     assert result["seen"]["items"] == test[is_seen].id.nunique() and "seen" not in fresh
     assert f"<b>{fresh['accuracy']:.1%}</b> right on unseen" in (tmp_path / "r.html").read_text()
     _, out, err = cli("evaluate", model.folder.path, drawn[0])

@@ -51,8 +51,8 @@ def test_the_accepted_share_is_predicts_and_the_page_fits_a_phone(model, drawn, 
     table = manifest(drawn[1])
     seen = {*manifest(drawn[0]).image}
     unseen = table[~table.id.isin(table.id[table.image.isin(seen)])]
-    model.evaluate(unseen, precision=0.6, report=tmp_path / "test.html")
-    share = (model.predict(unseen, precision=0.6).status == "ok").mean()
+    model.evaluate(unseen, precision=0.9, report=tmp_path / "test.html")
+    share = (model.predict(unseen, precision=0.9).status == "ok").mean()
     page = browser.new_page(viewport={"width": 390, "height": 800})
     page.goto((tmp_path / "test.html").as_uri())
     assert 0 < share < 1 and page.inner_text(".accepted") == f"{share:.1%}"

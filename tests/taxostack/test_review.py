@@ -35,15 +35,15 @@ def test_from_class_names_to_a_measured_model(tmp_path, monkeypatch):
     rows = taxostack.load(run).predict(BLANK, precision=0.8)
     assert (rows.label == TABLE.label).mean() > 0.95 and set(rows.status) == {"review"}
     queue = settled(session := Session(run, BLANK, 0.95))
-    for _ in range(48):
+    for _ in range(60):
         (item,) = queue.next(1)
         session.decide(queue, [item], TRUTH[queue.catalog.ids[item]])
-    assert len(queue.waiting) == len(BLANK) - 48 and History.of(session.run).fair_count == 12
+    assert len(queue.waiting) == len(BLANK) - 60 and History.of(session.run).fair_count == 12
     model = taxostack.fit(BLANK, run, config=WORDS_ONLY)
     items = Items.load(session.run, Level1.of(session.run).items)
     held_out = model.folder.arrays(model.card.held_out_part)["item"]
     fair = {entry["id"] for entry in History.of(session.run).items if not entry["picked"]}
-    assert len(items.catalog) == 48 and set(items.catalog.ids[held_out]) == fair
+    assert len(items.catalog) == 60 and set(items.catalog.ids[held_out]) == fair
     assert model.predict(["teapots"]).label.item() == "Home > Teapots"
 
 

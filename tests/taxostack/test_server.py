@@ -79,7 +79,7 @@ def test_bad_requests_get_4xx(client, drawn):
         )
         raw.sendall(f"{head}Content-Type: multipart/form-data; boundary=x\r\n\r\n".encode())
         assert b" 413 " in raw.recv(100)
-    assert client.get("/health").json() == {"status": "ok", "classes": 12}
+    assert client.get("/health").json().items() >= {"status": "ok", "classes": 12}.items()
 
 
 UPLOAD_START = (

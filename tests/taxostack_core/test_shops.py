@@ -87,6 +87,14 @@ def test_data_set_layouts(folder, content, columns):
     assert catalog.photos.source_names == [str(folder / "a.jpg"), str(folder / "b.jpg")]
 
 
+def test_semicolons_with_quotes_and_spreadsheet_errors(folder):
+    rows = 'a;Mug;Mugs;#DIV/0!\nb;"Cap, ""red""";"Caps, hats";\uff14.5\nc;Sock;Socks;1\n"d";x;a;2\n'
+    (folder / "m.csv").write_text("Handle;Title;Type;Variant Price\n" + rows)
+    details = read_source(folder / "m.csv", details=None).catalog.details
+    assert details.titles[1] == 'Cap, "red"'
+    np.testing.assert_array_equal(details.numbers[:, 0], [np.nan, 4.5, 1, 2])
+
+
 def test_an_item_with_two_one_hot_marks_is_refused(folder):
     rows = "a.jpg,1,1\n" + "".join(f"{n}.jpg,{n % 2},{1 - n % 2}\n" for n in range(20))
     (folder / "m.csv").write_text("image,x,y\n" + rows)
