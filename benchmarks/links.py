@@ -21,7 +21,8 @@ DELAY_SECONDS, GROCERY_SHAPE = 0.1, (348, 464)
 
 
 class Slow(SimpleHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
+    # As a real server does. Nagle's algorithm could hold each answer back a further 40 ms.
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self) -> None:
         time.sleep(DELAY_SECONDS)

@@ -12,11 +12,12 @@ import pandas as pd
 import typer
 
 import taxostack
+from benchmarks.autogluon import CONVNEXT
 from benchmarks.datasets import prepare
 from benchmarks.measure import TAXOSTACK
 from pipelines.review.session import Session
 
-ANSWERS_A_ROUND, RANDOM_LABELS, DRAWS, TIME_LIMIT = 10, 1_000, 3, "90s"
+ANSWERS_A_ROUND, RANDOM_LABELS, DRAWS = 10, 1_000, 3
 # From a key press until the next item's text has been drawn, and until the decision is stored.
 PRESS = """async () => {
     const start = performance.now(), frame = () => new Promise(requestAnimationFrame);
@@ -55,7 +56,7 @@ def learning(work: Path, listings: Path, answers: int = 500, refit: bool = True)
     for given in range(0, answers, ANSWERS_A_ROUND):
         while session.step() and session.scoring.unscored:
             pass
-        if given % 250 == 0:
+        if given % 100 == 0:
             report(f"{given} answers", run)
         for item in queue.next(ANSWERS_A_ROUND):
             session.decide(queue, [item], truth[queue.catalog.ids[item]])
@@ -68,7 +69,7 @@ def learning(work: Path, listings: Path, answers: int = 500, refit: bool = True)
         taxostack.add(other, train[train.id.isin(drawn)])
         report(f"{RANDOM_LABELS} random labels", other)
     for what, folder in (("answers", run), ("random labels", other)) if refit else ():
-        taxostack.fit(blank, folder, time_limit=TIME_LIMIT)
+        taxostack.fit(blank, folder, backbones=CONVNEXT, preset="fast")
         report(f"{what}, after a fit", folder)
 
 

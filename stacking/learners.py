@@ -4,7 +4,7 @@ Column 0 of every table is the probability given by the layer below, and a learn
 correction to it. On a table too small to learn from, it therefore repeats that layer.
 """
 
-from collections.abc import Callable
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +12,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from stacking.tree_graphs import Scorer, as_graph, is_graph, of_catboost, of_treelite, open_graph
 from stacking.tree_rows import TreeRows
 from taxostack_core.numeric.probability import logit, sigmoid
 from taxostack_core.runtime.threads import cores
-
-Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class Learner(Protocol):
@@ -51,6 +50,10 @@ def _treelite_margin(model: bytes) -> Scorer:
         return treelite.gtil.predict(trees, table, nthread=threads, pred_margin=True).ravel()
 
     return margin
+
+
+def _margin(model: bytes) -> Scorer:
+    return open_graph(model) if is_graph(model) else _treelite_margin(model)
 
 
 def _boosted(margin: Scorer) -> Scorer:
@@ -88,10 +91,11 @@ class LightGBM:
         data = lightgbm.Dataset(
             rows.table, rows.target, weight=rows.weight, init_score=_start(rows.table)
         )
-        return treelite.frontend.from_lightgbm(lightgbm.train(settings, data)).serialize_bytes()
+        trees = treelite.frontend.from_lightgbm(lightgbm.train(settings, data))
+        return as_graph(list(of_treelite(trees)))
 
     def load(self, model: bytes) -> Scorer:
-        return _boosted(_treelite_margin(model))
+        return _boosted(_margin(model))
 
 
 @dataclass(frozen=True)
@@ -121,12 +125,11 @@ class XGBoost:
             max_bin=settings["max_bin"],
         )
         rounds = settings.pop("rounds")
-        return treelite.frontend.from_xgboost(
-            xgboost.train(settings, data, rounds)
-        ).serialize_bytes()
+        trees = treelite.frontend.from_xgboost(xgboost.train(settings, data, rounds))
+        return as_graph(list(of_treelite(trees, is_strict=True)))
 
     def load(self, model: bytes) -> Scorer:
-        return _boosted(_treelite_margin(model))
+        return _boosted(_margin(model))
 
 
 @dataclass(frozen=True)
@@ -153,10 +156,12 @@ class CatBoost:
             rows.table, rows.target, weight=rows.weight, baseline=_start(rows.table)
         )
         with TemporaryDirectory() as folder:
-            catboost.CatBoost(settings).fit(data).save_model(f"{folder}/model")
-            return Path(folder, "model").read_bytes()
+            catboost.CatBoost(settings).fit(data).save_model(f"{folder}/model", "json")
+            return as_graph(list(of_catboost(json.loads(Path(folder, "model").read_bytes()))))
 
     def load(self, model: bytes) -> Scorer:
+        if is_graph(model):
+            return _boosted(open_graph(model))
         import catboost
 
         trees = catboost.CatBoost().load_model(blob=model)
@@ -185,10 +190,11 @@ class Forest:
             random_state=rows.seed,
         )
         forest.fit(rows.table, rows.target - rows.table[:, 0], rows.weight)
-        return treelite.sklearn.import_model(forest).serialize_bytes()
+        trees = treelite.sklearn.import_model(forest)
+        return as_graph(list(of_treelite(trees, scale=1 / trees.num_tree)))
 
     def load(self, model: bytes) -> Scorer:
-        correction = _treelite_margin(model)
+        correction = _margin(model)
         return lambda table: np.clip(table[:, 0] + correction(table), 0, 1)
 
 

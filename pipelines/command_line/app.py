@@ -27,6 +27,9 @@ def run_app(app: typer.Typer, name: str | None = None) -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name=name)
+    except ModuleNotFoundError as error:
+        say(f"Error: this needs {error.name}, which a light install lacks. Run: pip install .")
+        sys.exit(2)
     except (UserError, OSError) as error:
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         say(

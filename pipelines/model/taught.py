@@ -22,6 +22,9 @@ from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import write_file
 from taxostack_core.store.run_store import Run
 
+# The place of an item that only the history has.
+NOT_IN_DATA = -1
+
 
 @dataclass(frozen=True)
 class Taught:
@@ -140,16 +143,18 @@ class Taught:
             labels=np.append(data.labels, more.labels),
             taxonomy=more.taxonomy,
             groups=np.append(data.groups, groups),
-            places=np.append(data.places, 0 * more.places),
+            places=np.append(data.places, np.full(len(more), NOT_IN_DATA)),
             columns=pd.concat([data.columns, more.columns])[list(data.columns)].fillna(""),
             details=Details.concatenate([data.details, more.details]),
             frame_ids=None,
         )
 
     def picked_among(self, scanned: Scan) -> np.ndarray:
+        """An item of DATA stays fair. Without its suspects, the rest would look too easy."""
         catalog = scanned.catalog
         is_picked = np.isin(catalog.row_keys(scanned.hashes), self.picked)
-        return np.logical_and.reduceat(is_picked, catalog.row_offsets[:-1])
+        is_picked = np.logical_and.reduceat(is_picked, catalog.row_offsets[:-1])
+        return is_picked & (catalog.places == NOT_IN_DATA)
 
     def applied_to(self, scanned: Scan) -> Scan:
         """For a scan of `appended_to`'s result: corrects its labels, and keeps each item once.

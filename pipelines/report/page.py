@@ -52,7 +52,7 @@ def write_report(path: Path, findings: Findings, tables_prefix: str = "") -> Non
     scored, conflicts, outcomes = findings.suspects(), findings.conflicts(), findings.outcomes()
     suspects, places = (
         scored[scored.suspicion > SUSPECT],
-        catalog.places * (catalog.place_unit == "row"),
+        catalog.places.clip(0) * (catalog.place_unit == "row"),
     )
 
     first_photo = np.where(catalog.has_photos, catalog.offsets[:-1], -1)

@@ -295,10 +295,10 @@ def plan_for(photos=2640, side=224, on_gpu=False, are_vits_good=True, **settings
 
 
 def test_plans_fit_the_limit_and_grow_with_it():
-    plans = {limit: plan_for(time_limit=limit) for limit in (20, 50, 600, 6000)}
+    plans = {limit: plan_for(time_limit=limit) for limit in (12, 50, 600, 6000)}
     assert all(sum(p.trunk_seconds) + p.stack_seconds <= limit for limit, p in plans.items())
     names = {limit: [trunk.name for trunk in plan.trunks] for limit, plan in plans.items()}
-    assert names[20] == [MOBILENET] and names[50] == [CONVNEXT]
+    assert names[12] == [MOBILENET] and names[50] == [CONVNEXT]
     assert names[600] == names[6000] == [MOBILENET, CONVNEXT, DINO_SMALL, CONVNEXT, DINO_BASE]
     assert [trunk.crop < 1 for trunk in plans[600].trunks] == [False, False, False, True, False]
     assert [len(plan.networks) for plan in plans.values()] == [0, 0, 0, 1]
@@ -308,9 +308,9 @@ def test_plans_fit_the_limit_and_grow_with_it():
 
 
 def test_a_plan_grows_by_the_time_that_its_trunks_really_took(monkeypatch):
-    assert not plan_for(time_limit=500).networks
-    monkeypatch.setattr(TimedRunner, "seconds", 10)
-    assert plan_for(time_limit=500).networks
+    assert not plan_for(time_limit=600).networks
+    monkeypatch.setattr(TimedRunner, "seconds", 5)
+    assert plan_for(time_limit=600).networks
 
 
 def test_short_of_time_large_classes_are_thinned_before_photos_shrink():

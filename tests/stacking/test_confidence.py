@@ -224,3 +224,13 @@ def test_a_rival_changes_doubtful_answers_and_gains_no_confidence():
     result = overruled(decided, np.array([1, 2, 0]))
     assert result.classes[:, :3].tolist() == [[0, 1, 2], [2, 0, 1], [0, 1, 2]]
     assert result.scores[:, 0].tolist() == pytest.approx([0.9, 0.2, 0.5])
+
+
+def test_a_spotless_record_gives_no_confidence_to_a_guess():
+    def answers(best):
+        top = TopK.from_dense(np.column_stack([best, (1 - best) / 2, (1 - best) / 2]))
+        return top, calibration_inputs(top, np.zeros((len(best), 6)))
+
+    slopes = fit_calibration(answers(np.full(300, 0.9995))[1], np.ones(300, bool), np.ones(300))
+    guess, sure = calibrated(*answers(np.array([0.36, 0.9995])), slopes).scores[:, 0]
+    assert guess < 0.5 and 0.99 < sure < 0.999

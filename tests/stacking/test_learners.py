@@ -6,11 +6,13 @@ from stacking.blending import mixture_weights, route_weights
 from stacking.cross_fit import Problem, cross_fit
 from stacking.heads.discriminant import Moments
 from stacking.learners import LEARNERS
+from stacking.tree_graphs import as_graph, of_catboost, of_treelite, open_graph
 from stacking.tree_rows import TreeRows
 from taxostack_core.data.folds import NEVER_TRAINED_ON
 from taxostack_core.numeric.probability import softmax
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine, top_of_softmax
+from taxostack_core.store.files import read_json
 from taxostack_core.store.run_store import Run
 
 
@@ -40,6 +42,32 @@ def test_sampling_the_easy_rows_of_a_large_table_leaves_probabilities_true(name)
     assert len(examples.table) < 0.7 * len(table)
     score = LEARNERS[name].load(LEARNERS[name].fit(examples))
     assert score(table[:2]).tolist() == pytest.approx([0.5, 0.1], abs=0.015)
+
+
+def test_graphs_score_as_the_libraries_do_also_at_thresholds(tmp_path):
+    import catboost
+    import lightgbm
+    import treelite
+    import xgboost
+
+    random = np.random.default_rng(0)
+    table = (random.integers(-9, 9, size=(3000, 4)) / 10).astype(np.float32)
+    target = (table @ [1, -2, 3, 0] + random.normal(size=3000) > 0).astype(float)
+    light = lightgbm.train(
+        {"num_iterations": 5, "verbosity": -1}, lightgbm.Dataset(table, target - 0.5)
+    )
+    extreme = xgboost.train({"base_score": 0}, xgboost.DMatrix(table, target), 5)
+    cat = catboost.CatBoost(
+        {"iterations": 5, "loss_function": "Logloss", "allow_writing_files": False}
+    )
+    cat.fit(table, target, silent=True).save_model(tmp_path / "cat", "json")
+    new = (random.integers(-18, 18, size=(3000, 4)) / 20).astype(np.float32)
+    for trees, expected in (
+        (of_treelite(treelite.frontend.from_lightgbm(light)), light.predict(new)),
+        (of_treelite(treelite.frontend.from_xgboost(extreme), True), extreme.inplace_predict(new)),
+        (of_catboost(read_json(tmp_path / "cat")), cat.predict(new, "RawFormulaVal")),
+    ):
+        np.testing.assert_allclose(open_graph(as_graph(list(trees)))(new), expected, atol=1e-5)
 
 
 def test_rows_held_out_of_a_large_table_are_never_examples():

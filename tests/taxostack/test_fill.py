@@ -48,10 +48,7 @@ def some_blank(table):
 
 def test_one_command_fills_the_blanks_and_changes_no_other_byte(tmp_path, cli):
     whole = things(KNOWN + 31)
-    whole.loc[0, "label"], whole.loc[KNOWN, ["title", "label"]] = (
-        "Wear > Caps",
-        ["mug cap sock", ""],
-    )
+    whole.loc[0, "label"], whole.loc[KNOWN, ["title", "label"]] = ("Wear > Caps", ["qqq", ""])
     data, out, settings = tmp_path / "export.csv", tmp_path / "out.csv", tmp_path / "s.toml"
     data.write_bytes(shopify(some_blank(whole)).encode())
     settings.write_text("text_encoder = false\nfolds.count = 2\nstack.level2 = []")

@@ -81,6 +81,17 @@ def test_a_decision_outlives_the_review_and_reaches_predict(run, drawn):
     assert (row.label, row.status) == ("Star > Gold star", "ok")
 
 
+def test_a_reviewed_suspect_stays_among_the_held_out_items(tmp_path):
+    table = TABLE[:60].copy()
+    table.loc[0, "label"] = "Wear > Caps"
+    taxostack.fit(table, tmp_path, config=WORDS_ONLY)
+    session = Session(tmp_path, table, 0.95)
+    assert session.queues[SUSPECTS].catalog.ids[0] == "p0"
+    session.decide(session.queues[SUSPECTS], [0], "Wear > Caps")
+    model = taxostack.fit(table, tmp_path, config=WORDS_ONLY)
+    assert set(model.folder.arrays(model.card.held_out_part)["item"]) == set(range(60))
+
+
 def test_one_item_of_each_doubtful_cluster_comes_first():
     cluster = np.repeat([0, 1, 2], [5, 20, 10])
     order = most_telling_first(TopK.from_dense(np.full((35, 2), 0.5)), np.eye(3)[cluster])
