@@ -13,7 +13,9 @@ PENALTY = 2.0  # On standardised inputs, by judgement.
 MONOTONE = (1, -1, 0, 1, 1, 0, 1)
 SCORE_INPUTS = 3  # A constant and the two scores come before the familiarity.
 # The best two scores of an answer that is as likely wrong as right.
-EVEN_SCORES, RARE_SHARE = logit(np.array([0.5, 0.25])), 0.05
+EVEN_SCORES = logit(np.array([0.5, 0.25]))
+# Enough that a wrong label or two among the sure answers cannot flatten the slope.
+RARE_SHARE, IMAGINED_DOUBTFUL = 0.05, 16
 # Coefficients that leave the best score as it is.
 UNCALIBRATED = [0.0, 1.0, *[0.0] * len(MONOTONE)]
 
@@ -33,11 +35,12 @@ def fit_calibration(inputs: np.ndarray, correct: np.ndarray, weights: np.ndarray
     standard = np.pad((inputs - mean) / spread, ((0, 2), (0, 0)))
     correct, weights = np.append(correct, [True, False]), np.append(weights, [1, 1])
     if np.quantile(inputs[:, 0], RARE_SHARE) > EVEN_SCORES[0]:
-        # A record without doubtful answers cannot show that those fail. Two more are imagined.
+        # A record without doubtful answers cannot show that those fail. So some are imagined.
         doubtful = np.zeros((2, len(mean)))
         doubtful[:, :2] = (EVEN_SCORES - mean[:2]) / spread[:2]
         standard = np.vstack([standard, doubtful])
-        correct, weights = np.append(correct, [True, False]), np.append(weights, [1, 1])
+        correct = np.append(correct, [True, False])
+        weights = np.append(weights, [IMAGINED_DOUBTFUL / 2] * 2)
     monotone = np.pad(MONOTONE, (0, len(mean)))[: len(mean)]
     model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
     # With nothing to learn, the solver starts at the optimum and warns that it found no better.
