@@ -172,6 +172,7 @@ def main(
         print("Pseudo-labels:", cases["grocery-600"].pseudo_labelled())
         print("Flipped labels:", cases["grocery-60"].flipped_labels())
         print("Absent classes:", cases["grocery-60"].absent_classes("--backbone", MOBILENET))
+        print("Imbalance:", cases["grocery-60"].imbalance("--backbone", MOBILENET))
         print("Added classes:", cases["grocery-60"].added_classes())
     if grocery and caltech:
         print("Non-food photos:", cases["grocery-600"].strangers(data["caltech"]))

@@ -98,6 +98,28 @@ class Case:
 
         return self.kept("absent", measure)
 
+    def imbalance(self, *options: object) -> Result:
+        """Fitted on 297 fruit and 3 vegetables: the share of 60 cartons accepted at 0.95."""
+
+        def measure() -> Result:
+            run, table = (
+                self.run.with_name(f"{self.name}-few"),
+                pd.read_csv(self.data / "train.csv"),
+            )
+            shutil.rmtree(run, ignore_errors=True)
+            table.label = table.label.str.partition(" > ")[0]
+            fruit, vegetables, cartons = (
+                table[table.label == kind].sample(count, random_state=0)
+                for kind, count in (("Fruit", 297), ("Vegetables", 3), ("Packages", 60))
+            )
+            pd.concat([fruit, vegetables]).to_csv(self.data / "few.csv", index=False)
+            cartons.to_csv(self.data / "cartons.csv", index=False)
+            self.fit_into(run, self.data / "few.csv", *options)
+            rows = predict(run, self.data / "cartons.csv", "--precision", 0.95)
+            return {"accepted": (rows.status == "ok").mean()}
+
+        return self.kept("imbalance", measure)
+
     def probe(self, backbone: str, size: int, peer: str = "linear_probe") -> Result:
         arguments = self.data / "train.csv", self.data / "test.csv", backbone, size
         return self.kept(peer, lambda: timed(sys.executable, PEERS / f"{peer}.py", *arguments))
