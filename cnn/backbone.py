@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
 
+OPEN_LICENCES = ("apache-2.0", "mit", "bsd-3-clause", "cc-by-4.0")
+
 
 def pretrained_settings(name: str) -> Any:
     if not timm.is_model(name):
@@ -25,6 +27,18 @@ def pretrained_settings(name: str) -> Any:
         return timm.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise UserError(f"Backbone '{name}': {error}") from error
+
+
+def licence_warning(spec: Backbone) -> str | None:
+    """For weights whose licence, as timm records it, is not known to allow commercial use."""
+    settings = pretrained_settings(spec.name) if spec.pretrained else None
+    if not settings or settings.license in OPEN_LICENCES:
+        return None
+    if settings.license in (None, "unknown"):
+        return f"timm records no licence for the weights of {spec.name}."
+    is_forbidden = re.search("-nc-|noncommercial", settings.license)
+    terms = "forbids commercial use" if is_forbidden else "has terms of its own: read them"
+    return f"The licence of {spec.name}, {settings.license}, {terms}."
 
 
 def input_size(spec: Backbone) -> int:
@@ -92,6 +106,8 @@ class Preprocess(nn.Module):
         if margin := round(int(pixels.shape[1]) * (1 - self.crop) / 2):
             pixels = pixels[:, margin:-margin, margin:-margin]
         photos = pixels.permute(0, 3, 1, 2).float()
+        if photos.is_mps:  # Or the layers would inherit channels last; see `memory_format`.
+            photos = photos.contiguous()
         if photos.shape[-1] != self.size:
             photos = nn.functional.interpolate(photos, (self.size, self.size), mode="bilinear")
         return (photos * self.scale + self.shift).to(self.scale.dtype)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.row_sources import RowSource
-from taxostack_core.runtime.threads import cores, in_order
+from taxostack_core.runtime.threads import in_order
 
-SHARE_OF_GPU_MEMORY = 0.25  # By judgement; never tried on a GPU.
+SHARE_OF_GPU_MEMORY = 0.25  # By judgement.
+BATCHES_AHEAD = 4  # They wait in the host's memory.
 
 
 class Feed:
@@ -22,7 +23,7 @@ class Feed:
         self.resident: Tensor | None = None
         one = torch.from_numpy(source[np.zeros(1, int)])
         if device.type == "cuda":
-            room = SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info()[0]
+            room = SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
             if one.nbytes * len(source) < room:
                 resident = one.new_empty((len(source), *one.shape[1:]), device=device)
                 for rows, batch in self(ragged.chunks(len(source), 256)):
@@ -41,18 +42,25 @@ class Feed:
             return
 
         def load(batch: np.ndarray) -> tuple[np.ndarray, Tensor]:
-            return batch, to_device(self.source[rows_of(batch)], self.device)
+            return batch, _staged(self.source[rows_of(batch)], self.device)
 
-        if self.device.type != "cuda":
-            yield from map(load, batches)
-            return
-        with ThreadPoolExecutor(cores()) as pool:
-            yield from in_order(load, batches, pool, cores())
+        with ThreadPoolExecutor(BATCHES_AHEAD) as pool:
+            ahead = in_order(load, batches, pool, BATCHES_AHEAD)
+            for batch, inputs in ahead if self.device.type == "cuda" else map(load, batches):
+                yield batch, inputs.to(self.device, non_blocking=self.device.type == "cuda")
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return _staged(array, device).to(device, non_blocking=device.type == "cuda")
+
+
+def _staged(array: np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, a copy does not wait for the work that the GPU has queued."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.device(device):
+        pinned = torch.empty_like(tensor, pin_memory=True)
+    # torch would copy on every core, from each loader thread.
+    pinned.numpy()[:] = array
+    return pinned

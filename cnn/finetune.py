@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from cnn import ranks
-from cnn.devices import pick_device
+from cnn.devices import pick_device, place
 from cnn.feeding import Feed
 from cnn.gradients import mixed_precision
-from cnn.inference import batch_size
+from cnn.inference import Batcher, Function, batch_size, best_classes
 from cnn.loop import LoopSettings, Samples, Task, Trainer
 from cnn.networks import Ensemble, Headed, weights_of
 from taxostack_core.config import Device, Network, Training
@@ -85,8 +85,7 @@ def largest_piece(device: torch.device, side: int) -> int:
 
 def train_classifier(job: TrainingJob) -> None:
     """Leaves weights.safetensors, scores.safetensors for the `scored` rows, and curve.json."""
-    if ranks.rank() == 0:
-        job.unit.ensure(lambda folder: ranks.lead(_train, (job, folder)))
+    job.unit.ensure(lambda folder: ranks.lead(_train, (job, folder)))
 
 
 def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
@@ -103,13 +102,13 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         network.head.bias.data = torch.tensor(np.log(counts + 0.5), dtype=torch.float32)
     rate = job.training.learning_rate or default_learning_rate(network, job.spec)
     task = Classification(network, rate, job.training.label_smoothing)
-    task.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    place(task, device)
     feed, side = Feed(job.source, device), job.spec.size
     if deadline.is_set:
         probe = job.samples.rows[: 2 * batch_size(device, side)]
-        _logits(task, feed, probe, side)
+        _outputs(network, feed, probe, side)
         started = time.time()
-        _logits(task, feed, probe, side)
+        _outputs(network, feed, probe, side)
         scoring = (len(job.scored) + len(job.validation)) / len(probe) / ranks.world_size()
         deadline = deadline.less((time.time() - started) * scoring + 0.3)
     checkpoint = folder / "checkpoint"
@@ -129,13 +128,13 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
     curve = Trainer(task, feed, job.samples, job.validation, settings).run()
     if job.validation:
         # Label smoothing leaves a network unsure of itself, and long training too sure.
-        logits = _logits(task, feed, job.validation.rows, side)
+        logits = _outputs(network, feed, job.validation.rows, side)
         temperature = fit_temperature(logits, job.validation.targets[0][:, 0])
         for parameter in network.head.parameters():
             parameter.data /= temperature
     scores = TopK.empty(len(job.scored))
     for rows in ragged.chunks(len(job.scored), 4096):
-        scores[rows] = TopK.from_dense(softmax(_logits(task, feed, job.scored[rows], side)))
+        scores[rows] = _scores(network, feed, job.scored[rows], side)
     if ranks.rank() == 0:
         (folder / "weights.safetensors").write_bytes(weights_of(network))
         write_arrays(folder / "scores.safetensors", vars(scores))
@@ -143,18 +142,25 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         checkpoint.unlink(missing_ok=True)
 
 
-@torch.no_grad()
-def _logits(task: Classification, feed: Feed, rows: np.ndarray, side: int) -> np.ndarray:
-    """Each rank scores its own stretch of the rows, so nothing is padded."""
-    task.eval()
+def _scores(network: Headed, feed: Feed, rows: np.ndarray, side: int) -> TopK:
+    if feed.device.type == "cpu":
+        return TopK.from_dense(softmax(_outputs(network, feed, rows, side)))
+    best = _outputs(network, feed, rows, side, lambda logits: best_classes(logits.softmax(1)))
+    return TopK.of_side_by_side(best)
+
+
+def _outputs(
+    network: Headed, feed: Feed, rows: np.ndarray, side: int, then: Function = torch.clone
+) -> np.ndarray:
+    """The logits, or `then` of them. Each rank takes its own stretch of the rows."""
+    network.eval()
     own = np.array_split(rows, ranks.world_size())[ranks.rank()]
-    parts = [np.zeros((0, task.network.head.out_features), np.float32)]
-    for _, inputs in feed(
-        own[part] for part in ragged.chunks(len(own), batch_size(feed.device, side))
-    ):
+    batcher, parts = Batcher(batch_size(feed.device, side)), []
+    for _, inputs in feed(own[part] for part in ragged.chunks(len(own), batcher.size)):
         with mixed_precision(feed.device):
-            parts.append(task.network(inputs).cpu().numpy())
-    return np.vstack(ranks.from_all(np.vstack(parts)))
+            parts.append(batcher(lambda batch: then(network(batch)), inputs))
+    shares = ranks.from_all([torch.cat(parts).cpu().numpy()] if parts else [])
+    return np.vstack([outputs for share in shares for outputs in share])
 
 
 def load_ensemble(spec: Network, class_count: int, units: list[Unit]) -> Ensemble:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cnn import ranks
+from cnn.devices import place
 from cnn.feeding import Feed, to_device
 from cnn.gradients import Gradients, mixed_precision
 from cnn.schedule import StagedSchedule
@@ -89,8 +90,8 @@ class Trainer:
             validation,
             settings,
         )
-        self.device = feed.device
-        self.task = task.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.task, self.device = task, feed.device
+        place(task, self.device)
         self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
         compiled = self.device.type == "cuda" and len(training) >= COMPILE_FROM_EXAMPLES
@@ -106,8 +107,8 @@ class Trainer:
         self._resume()
         if self.validation and not self.curve:
             self._review(math.nan)
-        started = saved = time.time()
-        allowed = self.settings.deadline.at - started - self.validation_seconds
+        allowed = self.settings.deadline.left - self.validation_seconds
+        saved, clock = time.time(), ranks.SharedClock(allowed)
         rounds = self.settings.max_epochs * self.rounds_per_epoch
         least_steps = min(WARM_UP_STEPS, len(self._batches()))
         with progress(
@@ -118,7 +119,7 @@ class Trainer:
             def spent() -> float:
                 if not self.settings.deadline.is_set:
                     return 0
-                share = ranks.from_leader((time.time() - started) / allowed if allowed > 0 else 1)
+                share = clock()
                 if share >= 1 and self.steps < least_steps and self.settings.is_optional:
                     raise OutOfTime
                 return min(share, self.steps / least_steps)
@@ -130,6 +131,7 @@ class Trainer:
                 if time.time() - saved > CHECKPOINT_EVERY_SECONDS:
                     self._save()
                     saved = time.time()
+        self.gradients.release()
         if self.best_weights:
             self.task.load_state_dict(self.best_weights)
         self.task.eval()
@@ -178,7 +180,7 @@ class Trainer:
                 group["lr"] = rate * factor
             losses.append(self.gradients.accumulate(batch, self.schedule.stage, batches.shape[1]))
             ranks.add_up([p.grad for p in self.task.parameters() if p.grad is not None])
-            self.optimiser.step()
+            self.gradients.apply(self.optimiser)
             advance(batches.shape[1])
         return sum(ranks.from_all(float(torch.stack(losses).mean()))) if losses else math.nan
 
@@ -205,10 +207,12 @@ class Trainer:
         self.task.eval()
         own = np.arange(len(validation))[ranks.rank() :: ranks.world_size()]
         size = min(self.gradients.largest_piece, self.settings.batch_size * 2)
-        total = 0.0
+        sums = []
         for batch in self._load(validation, (own[rows] for rows in ragged.chunks(len(own), size))):
             with mixed_precision(self.device):
-                total += float(self.task(*batch)) * len(batch[0])
+                sums.append((self.task(*batch), len(batch[0])))
+        # Read at the end, since each reading waits for the GPU.
+        total = sum(float(loss) * count for loss, count in sums)
         self.validation_seconds = time.time() - started
         return sum(ranks.from_all(total)) / len(validation)
 

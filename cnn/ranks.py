@@ -1,11 +1,14 @@
 """One network across the processes that torchrun started.
 
 Rank 0 runs the command. The others wait in `follow`, and join each training job that it shares.
+Outside such a job rank 0 is alone, so whatever else it trains waits for nobody.
 """
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -16,23 +19,45 @@ from torch import Tensor
 from taxostack_core.runtime.clock import OutOfTime
 
 Value = TypeVar("Value")
+CLOCK_READINGS = 200  # So a limit is passed by about half a percent at most.
 
 
-def world_size() -> int:
+_are_together = ContextVar("are_together", default=False)
+
+
+def launched() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
+def world_size() -> int:
+    return launched() if _are_together.get() else 1
+
+
 def rank() -> int:
-    return int(os.environ.get("RANK", 0))
+    return int(os.environ.get("RANK", 0)) if _are_together.get() else 0
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
 
 
 @cache
 def join(on_cpu: bool) -> None:
-    if world_size() > 1:
+    if launched() > 1:
         from accelerate import PartialState
 
         # The others wait as long as rank 0 reads photos and runs trunks.
         PartialState(cpu=on_cpu, timeout=timedelta(days=7))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """For code that every rank runs."""
+    before = _are_together.set(True)
+    try:
+        yield
+    finally:
+        _are_together.reset(before)
 
 
 def from_leader(value: Value) -> Value:
@@ -72,11 +97,32 @@ def copy_leaders(tensors: Iterable[Tensor]) -> None:
         broadcast(list(tensors))
 
 
+class SharedClock:
+    """The share of some seconds that has passed, on which all ranks agree.
+
+    A broadcast makes each rank wait for its GPU, so most calls repeat the last reading.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.started = seconds, time.time()
+        self.share, self.calls, self.next_reading = 0.0, 0, 0.0
+
+    def __call__(self) -> float:
+        self.calls += 1
+        if self.calls >= self.next_reading or world_size() == 1:
+            own = (time.time() - self.started) / self.seconds if self.seconds > 0 else 1
+            self.share = from_leader(own)
+            self.next_reading = self.calls + self.calls / max(CLOCK_READINGS * self.share, 1)
+        return self.share
+
+
+@together()
 def lead(work: Callable[[Any], Value], job: object) -> Value:
     from_leader((work, job))
     return work(job)
 
 
+@together()
 def follow() -> None:
     while shared := from_leader(None):
         work, job = shared
@@ -84,5 +130,6 @@ def follow() -> None:
             work(job)
 
 
+@together()
 def dismiss() -> None:
     from_leader(None)

@@ -23,7 +23,11 @@ def fit_members(
     fitted, notes = [], []
     for number, (kind, job) in enumerate(jobs):
         shares = sum(later.time_share for _, later in jobs[number:])
-        own = deadline.share(job.time_share / shares) if job.time_share else Deadline()
+        if not number or kind != jobs[number - 1][0]:
+            alike = [other for its_kind, other in jobs if its_kind == kind]
+            together = _share(deadline, sum(other.time_share for other in alike), shares)
+            MEMBERS[kind].prepare(data, [other.name for other in alike], together)
+        own = _share(deadline, job.time_share, shares)
         unit = data.run.unit(kind, job.name, job.inputs, data.key, version=MEMBERS[kind].version)
         try:
             folder = unit.ensure(partial(_store, data, job, own, unit.path.name))
@@ -31,6 +35,10 @@ def fit_members(
         except OutOfTime:
             notes.append(f"{job.name} had no time to train, and was left out.")
     return fitted, notes
+
+
+def _share(deadline: Deadline, claim: int, claims: int) -> Deadline:
+    return deadline.share(claim / claims) if claim else Deadline()
 
 
 def _store(data: TrainingSet, job: MemberJob, deadline: Deadline, unit: str, folder: Path) -> None:

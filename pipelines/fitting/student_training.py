@@ -83,7 +83,7 @@ def train_student(
     graph = int8_if_faithful(graph, pixels, parts) if tries_int8 else graph
     encoder, photos = open_encoder(graph, parts, config.device), data.rows.photo[watched]
     chunks = ragged.chunks(len(photos), PHOTOS_PER_BATCH)
-    scores = TopK.concatenate([TopK.from_dense(encoder(pixels[photos[rows]])) for rows in chunks])
+    scores = TopK.of_side_by_side(np.vstack([encoder(pixels[photos[rows]]) for rows in chunks]))
     items, sizes = np.unique(ragged.owners(data.items.catalog.offsets)[watched], return_counts=True)
     top = scores.pooled(ragged.offsets_of(sizes))
     truth = truth_of(data.items, items, np.zeros_like(items))

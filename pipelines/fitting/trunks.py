@@ -1,7 +1,7 @@
 """Frozen trunks: each runs once over the distinct photos, and its features are cached."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from taxostack_core.numeric.onnx_runner import Encoder, OnnxEncoder
 from taxostack_core.numeric.vectors import Affine, fit_projection, standardiser, unit_length
 from taxostack_core.runtime.clock import Deadline, OutOfTime, seconds_of
 from taxostack_core.runtime.progress import progress
-from taxostack_core.runtime.threads import cores, in_order, threads
+from taxostack_core.runtime.threads import cores, overlapped
 from taxostack_core.store.files import read_json, replacing, write_json, writing_rows
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.run_store import Run, Unit
@@ -104,23 +104,23 @@ class TrunkRunner:
         final_width = self.body.width
         with progress(f"Trunk {self.spec.title}", len(order)) as advance:
 
+            def write(number: int, projection: Affine | None) -> int:
+                if deadline.left < 0:
+                    raise OutOfTime
+                raw = self.encoder(self.pixels[chunks[number]])
+                if projection:
+                    kept = final_width if number < FINAL_CHUNKS else 0
+                    raw = np.hstack([projection(raw), raw[:, :kept]])
+                with replacing(files[number]) as aside:
+                    np.save(aside, raw)
+                return number
+
             def compute(numbers: range, projection: Affine | None) -> None:
                 waiting = [number for number in numbers if not files[number].exists()]
                 advance(sum(len(chunks[number]) for number in set(numbers) - set(waiting)))
-                ahead = cores() if self.device.type == "cuda" else 0
-                loaded = in_order(
-                    lambda number: self.pixels[chunks[number]], waiting, threads(), ahead
-                )
-                for number, pixels in zip(waiting, loaded, strict=True):
-                    if deadline.left < 0:
-                        raise OutOfTime
-                    raw = self.encoder(pixels)
-                    if projection:
-                        kept = final_width if number < FINAL_CHUNKS else 0
-                        raw = np.hstack([projection(raw), raw[:, :kept]])
-                    with replacing(files[number]) as aside:
-                        np.save(aside, raw)
-                    advance(len(pixels))
+                work, on_gpu = partial(write, projection=projection), self.device.type != "cpu"
+                for number in overlapped(work, waiting) if on_gpu else map(work, waiting):
+                    advance(len(chunks[number]))
 
             compute(range(len(chunks))[:PROJECTION_CHUNKS], None)
             sample = np.vstack([np.load(file) for file in files[:PROJECTION_CHUNKS]])

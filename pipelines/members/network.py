@@ -11,7 +11,7 @@ from pipelines.members.protocol import Member, MemberFit, MemberJob, OnnxRecipe
 from pipelines.members.runtime import Runtime
 from pipelines.members.training_set import TrainingSet
 from taxostack_core.config import Network
-from taxostack_core.numeric.topk import TOP, TopK
+from taxostack_core.numeric.topk import TopK
 from taxostack_core.runtime.clock import Deadline
 from taxostack_core.store.graph import Graph
 
@@ -25,22 +25,35 @@ class NetworkMember(Member, frozen=True):
 
     @classmethod
     def jobs(cls, data: TrainingSet) -> Iterator[MemberJob]:
-        config, plan, has_others = data.config, data.plan, bool(data.trunks or data.outside)
-        for spec in plan.networks:
-            # Without time, a network is left out unless the stack has nothing else to learn from.
-            fit = partial(_fit, data, spec, has_others or spec.mode == "once")
-            has_others |= spec.mode != "once"
+        config, plan = data.config, data.plan
+        for spec, is_optional in _planned(data).items():
+            fit = partial(_fit, data, spec, is_optional)
             inputs = spec, config.training, config.seed, plan.seconds, plan.stack_items
             copies = config.folds.count if spec.mode == "kfold" else 1
             yield MemberJob(plan.name_of(spec), fit, inputs, copies)
 
+    @classmethod
+    def prepare(cls, data: TrainingSet, names: list[str], deadline: Deadline) -> None:
+        from pipelines.members.network_training import train_side_by_side
+
+        planned = _planned(data)
+        chosen = {spec: planned[spec] for spec in planned if data.plan.name_of(spec) in names}
+        train_side_by_side(data, chosen, deadline)
+
     def score(self, inputs: MemberInputs) -> TopK:
-        # Classes and scores side by side, so that little is remembered of each photo.
-        rows = inputs.run(self.graph, lambda p: np.hstack([*vars(TopK.from_dense(p)).values()]))
-        return TopK(rows[:, :TOP].astype(np.int32), rows[:, TOP:].astype(np.float32))
+        return TopK.of_side_by_side(inputs.run(self.graph, np.asarray))
 
     def to_onnx(self, runtime: Runtime) -> OnnxRecipe:
         return OnnxRecipe([(self.graph, None)], "Identity")
+
+
+def _planned(data: TrainingSet) -> dict[Network, bool]:
+    """Each network, and whether it may be left out: not if the stack has nothing else to learn."""
+    planned, has_others = {}, bool(data.trunks or data.outside)
+    for spec in data.plan.networks:
+        planned[spec] = has_others or spec.mode == "once"
+        has_others |= spec.mode != "once"
+    return planned
 
 
 def _fit(data: TrainingSet, spec: Network, is_optional: bool, deadline: Deadline) -> MemberFit:

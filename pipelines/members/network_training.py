@@ -1,8 +1,9 @@
 """Trains a network member's copies. It imports torch."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,12 +17,12 @@ from cnn.loop import Samples
 from pipelines.members.protocol import Curve
 from pipelines.members.training_set import FittedTrunk, TrainingSet
 from stacking.heads.discriminant import Discriminant, Moments
-from taxostack_core.config import Network
+from taxostack_core.config import Config, Network
 from taxostack_core.numeric.probability import fit_temperature
 from taxostack_core.numeric.row_sources import RowSource
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine, fit_projection
-from taxostack_core.runtime.clock import Deadline
+from taxostack_core.runtime.clock import Deadline, OutOfTime
 from taxostack_core.runtime.cluster import cluster_gpus, run_units
 from taxostack_core.store.files import read_arrays, read_json
 from taxostack_core.store.graph import Graph
@@ -35,58 +36,108 @@ HEAD_SHRINKAGE = 0.5
 STORING_SECONDS_PER_COPY = 1.0  # To export one, on two cores.
 
 
+@dataclass
+class _Copies:
+    """One network's copies. Each is a unit of the run, and holds some rows out."""
+
+    data: TrainingSet
+    spec: Network
+    is_optional: bool
+
+    @cached_property
+    def held_out(self) -> list[np.ndarray]:
+        return _held_out_rows(self.data, self.spec)
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        data, config = self.data, self.data.config
+        settings = self.spec, config.training, config.seed, data.plan.seconds, data.key
+        return [data.run.unit("network_fold", settings, held, version=1) for held in self.held_out]
+
+    @property
+    def waiting(self) -> list[int]:
+        return [fold for fold, unit in enumerate(self.units) if not unit.is_done]
+
+    @cached_property
+    def source(self) -> RowSource:
+        return _inputs(self.data, self.spec)
+
+    def job(self, fold: int, deadline: Deadline, turns: int) -> TrainingJob:
+        """With one of `turns` equal shares of the time that is left."""
+        data, spec, count = self.data, self.spec, len(self.units)
+        training, validation = split_for_validation(data, ~self.held_out[fold])
+        head = None
+        if spec.from_head:
+            trunk = data.trunks[data.plan.name_of(spec.backbone)]
+            head = starting_head(data, trunk, training, validation)
+        return TrainingJob(
+            unit=self.units[fold],
+            title=data.plan.name_of(spec) + (f", fold {fold + 1} of {count}" if count > 1 else ""),
+            spec=spec,
+            training=data.config.training,
+            class_count=data.class_count,
+            source=self.source,
+            samples=labelled_samples(data, training),
+            validation=labelled_samples(data, validation),
+            scored=np.unique(data.rows.photo[self.held_out[fold]]),
+            head=head,
+            seed=data.config.seed + fold,
+            device=data.config.device,
+            seconds=deadline.left / turns if deadline.is_set else None,
+            is_optional=self.is_optional,
+        )
+
+
+def _gpus(config: Config) -> list[str]:
+    if config.cluster:
+        return cluster_gpus(config.cluster, config.device)
+    return local_gpus(config.device) if ranks.launched() == 1 else []
+
+
+def _are_side_by_side(config: Config) -> bool:
+    return bool(config.cluster) or len(_gpus(config)) > 1
+
+
+def train_side_by_side(
+    data: TrainingSet, networks: dict[Network, bool], deadline: Deadline
+) -> None:
+    """With several GPUs or a cluster, the copies of all networks form one queue.
+
+    `networks` says of each whether it is optional.
+    """
+    if not _are_side_by_side(data.config):
+        return
+    everything = [_Copies(data, spec, is_optional) for spec, is_optional in networks.items()]
+    waiting = [(copies, fold) for copies in everything for fold in copies.waiting]
+    deadline = deadline.less(STORING_SECONDS_PER_COPY * sum(len(c.units) for c in everything))
+    gpus = _gpus(data.config)
+    turns = math.ceil(len(waiting) / max(len(gpus), 1))
+    jobs = (copies.job(fold, deadline, turns) for copies, fold in waiting)
+    list(run_units(_train_if_in_time, jobs, data.config.cluster, gpus))
+
+
+def _train_if_in_time(job: TrainingJob) -> None:
+    with suppress(OutOfTime):  # Only this network is given up, by `train_network`.
+        train_classifier(job)
+
+
 def train_network(
     data: TrainingSet, spec: Network, is_optional: bool, deadline: Deadline
 ) -> tuple[Graph, TopK, Curve]:
     """The copies as one graph, their held-out scores, and the first one's curve."""
-    config, name, held_out = data.config, data.plan.name_of(spec), _held_out_rows(data, spec)
-    settings = spec, config.training, config.seed, data.plan.seconds, data.key
-    units = [data.run.unit("network_fold", settings, held, version=1) for held in held_out]
-    waiting = [fold for fold, unit in enumerate(units) if not unit.is_done]
-    gpus = local_gpus(config.device) if ranks.world_size() == 1 else []
-    if config.cluster:
-        gpus = cluster_gpus(config.cluster)
+    copies = _Copies(data, spec, is_optional)
+    units, waiting = copies.units, copies.waiting
+    if waiting and _are_side_by_side(data.config):
+        raise OutOfTime
     deadline = deadline.less(STORING_SECONDS_PER_COPY * len(units))
-
-    def jobs() -> Iterator[TrainingJob]:
-        source = _inputs(data, spec)
-        side_by_side = len(gpus) > 1 or bool(config.cluster)
-        for done, fold in enumerate(waiting):
-            # A fold that ends early leaves its time to those after it.
-            turns = (
-                math.ceil(len(waiting) / max(len(gpus), 1)) if side_by_side else len(waiting) - done
-            )
-            training, validation = split_for_validation(data, ~held_out[fold])
-            head = None
-            if spec.from_head:
-                trunk = data.trunks[data.plan.name_of(spec.backbone)]
-                head = starting_head(data, trunk, training, validation)
-            yield TrainingJob(
-                unit=units[fold],
-                title=name + (f", fold {fold + 1} of {len(units)}" if len(units) > 1 else ""),
-                spec=spec,
-                training=config.training,
-                class_count=data.class_count,
-                source=source,
-                samples=labelled_samples(data, training),
-                validation=labelled_samples(data, validation),
-                scored=np.unique(data.rows.photo[held_out[fold]]),
-                head=head,
-                seed=config.seed + fold,
-                device=config.device,
-                seconds=deadline.left / turns if deadline.is_set else None,
-                is_optional=is_optional,
-            )
-
-    if waiting:
-        list(run_units(train_classifier, jobs(), config.cluster, gpus))
-
+    for done, fold in enumerate(waiting):
+        # A fold that ends early leaves its time to those after it.
+        train_classifier(copies.job(fold, deadline, turns=len(waiting) - done))
     scores = data.empty_scores()[0]
-    for unit, held in zip(units, held_out, strict=True):
+    for unit, held in zip(units, copies.held_out, strict=True):
         inverse = np.unique(data.rows.photo[held], return_inverse=True)[1]
-        scores[np.flatnonzero(held)] = TopK(**read_arrays(unit.path / "scores.safetensors"))[
-            inverse
-        ]
+        stored = TopK(**read_arrays(unit.path / "scores.safetensors"))
+        scores[np.flatnonzero(held)] = stored[inverse]
     return stored_ensemble(data, spec, units), scores, read_json(units[0].path / "curve.json")
 
 

@@ -95,6 +95,10 @@ class Member(BaseModel, frozen=True):
     def jobs(cls, data: TrainingSet) -> Iterable[MemberJob]:
         """The members of this kind that a fit should have, if any."""
 
+    @classmethod
+    def prepare(cls, data: TrainingSet, names: list[str], deadline: Deadline) -> None:
+        """Before the jobs of these names run in turn: any of their work that can run at once."""
+
     @abstractmethod
     def score(self, inputs: MemberInputs) -> TopK: ...
 

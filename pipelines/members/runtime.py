@@ -2,6 +2,7 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from threading import Lock
 
@@ -15,8 +16,11 @@ from taxostack_core.data.batches import PHOTOS_PER_BATCH
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.onnx_runner import Encoder, OnnxEncoder
 from taxostack_core.numeric.row_sources import ByRow
+from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine
+from taxostack_core.runtime.processes import kept_with_torch_isolated
 from taxostack_core.runtime.progress import progress
+from taxostack_core.runtime.threads import Job, Result, overlapped
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
 
@@ -32,14 +36,24 @@ def wants_torch(device: Device) -> bool:
 
 
 def open_encoder(graph: Graph, parts: Parts, device: Device) -> Encoder:
-    if graph.onnx_part and not wants_torch(device):
-        return OnnxEncoder.of(graph, parts)
-    from cnn.devices import pick_device
-    from cnn.inference import TorchEncoder
+    """A classifier gives the rows of `TopK.side_by_side`, and any other network its features."""
+    if not graph.onnx_part or wants_torch(device):
+        weights = parts.read(graph.weights_part)
+        return kept_with_torch_isolated(_torch_encoder, graph, weights, device)
+    encoder = OnnxEncoder.of(graph, parts)
+    if graph.shape == "ensemble":
+        return lambda pixels: TopK.from_dense(encoder(pixels)).side_by_side()
+    return encoder
+
+
+def _torch_encoder(graph: Graph, weights: bytes, wanted: Device) -> Encoder:
+    from cnn.devices import announce, pick_device
+    from cnn.inference import TorchEncoder, best_classes
     from cnn.networks import rebuild
 
-    network = rebuild(graph, parts.read(graph.weights_part))
-    return TorchEncoder(network, pick_device(device), graph.backbone.size)
+    announce(device := pick_device(wanted))
+    then = best_classes if graph.shape == "ensemble" else None
+    return TorchEncoder(rebuild(graph, weights), device, graph.backbone.size, then)
 
 
 # Variants of a product are listed close together. This many outputs take about 10 MB a trunk.
@@ -83,9 +97,14 @@ class Runtime:
         self._latest = defaultdict(lambda: LRUCache(photos))
 
     def encoder(self, graph: Graph) -> Encoder:
-        if graph not in self._encoders:
-            self._encoders[graph] = open_encoder(graph, self._parts, self._device)
-        return self._encoders[graph]
+        with self._lock:
+            if graph not in self._encoders:
+                self._encoders[graph] = open_encoder(graph, self._parts, self._device)
+            return self._encoders[graph]
+
+    def each(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """For jobs that run the networks. A CPU is kept busy by one at a time."""
+        return overlapped(work, jobs) if wants_torch(self._device) else map(work, jobs)
 
     @property
     def text(self) -> TextModel:
@@ -114,7 +133,9 @@ class Runtime:
             latest = self._latest[graph]
             found = {key: latest[key] for key in keys if key in latest}
         if len(new := np.unique(photo[[key not in found for key in keys]])):
-            rows = map(np.copy, reduce(self.encoder(graph)(pixels[new])))
+            is_all = isinstance(pixels, np.ndarray) and len(new) == len(pixels)
+            squares = np.asarray(pixels) if is_all else pixels[new]
+            rows = map(np.copy, reduce(self.encoder(graph)(squares)))
             found.update(zip(hashes[new].tolist(), rows, strict=True))
             with self._lock:
                 latest.update(found)

@@ -56,7 +56,8 @@ def answer_on_cluster(
         )
 
     runs, was_replaced = split(catalog, PHOTOS_PER_SHARD), False
-    results = run_units(_answer, map(shard, runs), cluster, cluster_gpus(cluster))
+    gpus = cluster_gpus(cluster, predictor.device)
+    results = run_units(_answer, map(shard, runs), cluster, gpus, are_short=True)
     for items, answered in zip(runs, results, strict=True):
         if answered is None and not was_replaced:
             was_replaced = True

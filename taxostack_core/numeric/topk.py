@@ -42,6 +42,13 @@ class TopK:
     def empty(rows: int, width: int = TOP) -> "TopK":
         return TopK(np.full((rows, width), -1, np.int32), np.zeros((rows, width), np.float32))
 
+    def side_by_side(self) -> np.ndarray:
+        return np.hstack([self.classes, self.scores])
+
+    @staticmethod
+    def of_side_by_side(rows: np.ndarray) -> "TopK":
+        return TopK(rows[:, :TOP].astype(np.int32), rows[:, TOP:].astype(np.float32))
+
     @staticmethod
     def certain(classes: np.ndarray) -> "TopK":
         result = TopK.empty(len(classes))

@@ -1,11 +1,17 @@
 """Work in child processes."""
 
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing import current_process
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from taxostack_core.runtime.threads import Job, Result, in_order
+from taxostack_core.runtime.threads import Job, Result, cores, in_order
+
+MOST_WORKERS = 32  # Each takes about 100 MB, and the caller could not keep up with more.
+IDLE_WORKER_SECONDS = 30
 
 
 def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None = None) -> Result:
@@ -19,8 +25,7 @@ def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None
 
 def in_children(work: Callable[[Job], Result], jobs: Iterable[Job], count: int) -> Iterator[Result]:
     """For work that holds the interpreter's lock. Results come in order."""
-    # A daemon, such as a worker of multiprocessing.Pool, may not have children.
-    if count == 1 or current_process().daemon:
+    if count == 1 or not worker_count():
         yield from map(work, jobs)
         return
     from loky import ProcessPoolExecutor
@@ -29,6 +34,54 @@ def in_children(work: Callable[[Job], Result], jobs: Iterable[Job], count: int) 
         yield from in_order(work, jobs, children, 2 * count)
 
 
+def worker_count() -> int:
+    """A daemon, such as a worker of multiprocessing.Pool, may not have children."""
+    return 0 if current_process().daemon else min(cores(), MOST_WORKERS)
+
+
+def in_worker(work: Callable[..., Result], *args: Any) -> Result:
+    """In one of a pool of processes, which later calls share. For work with a large result.
+
+    That comes back in a file. A pipe hands over 64 KB at a time, and its reader must win the
+    interpreter's lock for each piece; /dev/shm is tiny in containers.
+    """
+    from loky import get_reusable_executor
+
+    workers = get_reusable_executor(worker_count(), timeout=IDLE_WORKER_SECONDS)
+    with TemporaryDirectory() as folder:
+        workers.submit(_write_result, file := Path(folder, "result"), work, *args).result()
+        result: Result = pickle.loads(file.read_bytes())
+    return result
+
+
+def _write_result(file: Path, work: Callable[..., object], *args: Any) -> None:
+    file.write_bytes(pickle.dumps(work(*args), pickle.HIGHEST_PROTOCOL))
+
+
 def with_torch_isolated(work: Callable[..., Result], *args: Any) -> Result:
     """Run torch work. On macOS its OpenMP and LightGBM's crash when they share a process."""
     return in_child(work, *args) if sys.platform == "darwin" else work(*args)
+
+
+def kept_with_torch_isolated(
+    build: Callable[..., Callable[[Job], Result]], *args: Any
+) -> Callable[[Job], Result]:
+    """The function that `build` makes. On macOS it lives in a child, until it is dropped."""
+    if sys.platform != "darwin":
+        return build(*args)
+    from loky import ProcessPoolExecutor
+
+    child = ProcessPoolExecutor(1)
+    child.submit(_keep, build, *args).result()
+    return lambda job: child.submit(_call_kept, job).result()
+
+
+_kept: list[Callable[[Any], Any]] = []
+
+
+def _keep(build: Callable[..., Any], *args: Any) -> None:
+    _kept.append(build(*args))
+
+
+def _call_kept(job: object) -> Any:
+    return _kept[0](job)

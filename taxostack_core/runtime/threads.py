@@ -4,10 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
+from itertools import islice
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+OVERLAPPED_JOBS = 4
 
 
 @cache
@@ -38,3 +42,15 @@ def in_order(
     finally:
         for future in waiting:
             future.cancel()
+
+
+def overlapped(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """For jobs that use a GPU: while one has it, others read, copy and write.
+
+    The first runs alone, and so loads whatever they share.
+    """
+    jobs = iter(jobs)
+    yield from map(work, islice(jobs, 1))
+    # BLAS's own threads would spin on the cores that decode photos.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(OVERLAPPED_JOBS) as pool:
+        yield from in_order(work, jobs, pool, OVERLAPPED_JOBS)

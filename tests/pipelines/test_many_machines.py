@@ -4,9 +4,13 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import psutil
@@ -26,13 +30,13 @@ RANK_SCRIPT = """
 import json, sys, numpy as np, torch
 from cnn import gradients, ranks
 from cnn.feeding import Feed
-from cnn.finetune import Classification, _logits
+from cnn.finetune import Classification, _outputs
 from cnn.loop import Samples, LoopSettings, Trainer
 from cnn.networks import Headed
 from taxostack_core.config import Backbone
 from taxostack_core.numeric.row_sources import RowsInMemory
 
-gradients.has_bfloat16 = lambda device: False
+gradients.fast_dtype = lambda device: torch.float32
 gradients.augment = lambda inputs, stage: inputs
 ranks.join(True)
 random = np.random.default_rng(0)
@@ -43,12 +47,22 @@ torch.manual_seed(0)
 network = Headed(Backbone(name="test_convnext", size=32, pretrained=False), 0, 3)
 task = Classification(network, 1e-3, 0)
 feed = Feed(RowsInMemory(pixels), torch.device("cpu"))
-curve = Trainer(task, feed, *parts, LoopSettings("", 9, 8, 0, patience=1)).run()
-with open(f"{ranks.world_size()}-{ranks.rank()}.json", "w") as file:
-    json.dump([curve, _logits(task, feed, parts[1].rows, 32).tolist()], file)
-if ranks.world_size() > 1:
+with ranks.together(), open(f"{ranks.world_size()}-{ranks.rank()}.json", "w") as file:
+    curve = Trainer(task, feed, *parts, LoopSettings("", 9, 8, 0, patience=1)).run()
+    json.dump([curve, _outputs(network, feed, parts[1].rows, 32).tolist()], file)
+if ranks.launched() > 1:
     import taxostack
     taxostack.fit(sys.argv[1], "run", config=json.loads(sys.argv[2]))
+"""
+
+# `ray`, which would otherwise replace 127.0.0.1 with the machine's own address.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda *_, **__: "127.0.0.1"
+main()
 """
 
 
@@ -69,7 +83,9 @@ def test_two_ranks_train_as_one_process_does(small, tmp_path, python, monkeypatc
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    settings = json.dumps(QUICK | {"networks": [NETWORK], "device": "cpu"})
+    # Rank 0 trains the embedding alone, and the ranks must agree on the clock.
+    more = {"networks": [NETWORK], "device": "cpu", "embedding": True, "time_limit": 600}
+    settings = json.dumps(QUICK | more)
     for prefix in ([], launcher):
         done = python(*prefix, "script.py", small[0], settings, cwd=tmp_path, timeout=200)
         assert done.returncode == 0, done.stderr
@@ -80,28 +96,49 @@ def test_two_ranks_train_as_one_process_does(small, tmp_path, python, monkeypatc
     assert {point["batch"] for point in first[0]} >= {9, 18}
     pd.testing.assert_frame_equal(pd.DataFrame(first[0]), pd.DataFrame(alone[0]), atol=1e-3)
     pd.testing.assert_frame_equal(pd.DataFrame(first[1]), pd.DataFrame(alone[1]), atol=1e-2)
-    assert "tuned test_convnext@32" in taxostack.load(tmp_path / "run").evaluate(small[1])["layers"]
+    layers = taxostack.load(tmp_path / "run").evaluate(small[1])["layers"]
+    assert {"tuned test_convnext@32", "embedding"} <= set(layers)
 
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    # This keeps every Ray process on the loopback address.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    import ray
-    from ray.cluster_utils import Cluster
+    """Started by the commands in docs/scale.md. The second node claims to have a GPU."""
+    lines = (ROOT / "docs/scale.md").read_text().splitlines()
+    address = f"127.0.0.1:{(port := free_port())}"
+    token, head, other = (
+        [sys.executable, "-c", RAY_ON_LOOPBACK, *line.partition("#")[0].split()[1:]]
+        for line in (line.replace("HEAD:6379", address) for line in lines if line[:4] == "ray ")
+    )
+    small = ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]
+    # Ray's sockets need a short path.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        for name, value in {"PYTHONPATH": ROOT, "HOME": home, "RAY_TMPDIR": home}.items():
+            monkeypatch.setenv(name, str(value))
+        # This keeps every Ray process on the loopback address.
+        monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        subprocess.run(token, check=True, capture_output=True)
+        nodes = []
+        try:
+            for command in ([*head, f"--port={port}", "--num-gpus=0"], [*other, "--num-gpus=1"]):
+                nodes.append(started_node([*command, *small]))
+            yield address
+        finally:
+            import ray
 
-    node = {
-        "num_cpus": 1,
-        "num_gpus": 0,
-        "node_ip_address": "127.0.0.1",
-        "object_store_memory": 10**8,
-    }
-    started = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    started.add_node(**node)
-    yield started.address
-    ray.shutdown()
-    started.shutdown()
+            ray.shutdown()
+            for node in nodes:
+                for process in (*node.children(recursive=True), node):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                node.communicate()
+
+
+def started_node(command):
+    """With --block, the node's processes stay its children."""
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    node = psutil.Popen([*command, "--block"], stdout=subprocess.PIPE, text=True, env=environment)
+    assert any("Ray runtime started" in line for line in node.stdout)
+    return node
 
 
 def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
@@ -129,6 +166,8 @@ def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
     shards = list(spread.stream(read_catalog(small[1]), Request(), {}, cluster))
     assert len(shards) > 1
     pd.testing.assert_frame_equal(pd.concat(shards, ignore_index=True), expected, atol=0.02)
+    workers = run_units(lambda _: os.getpid(), range(3), cluster, ["any"], are_short=True)
+    assert len(set(workers)) == 1
 
 
 def test_each_job_sees_one_local_gpu():

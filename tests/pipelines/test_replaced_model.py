@@ -33,8 +33,8 @@ def test_a_loaded_model_answers_as_before_an_add(run, model, drawn, monkeypatch,
     taxostack.add(run, table.assign(label="New"))
     assert not taxostack.load(run).predict(table, cascade=False).equals(expected)
     pd.testing.assert_frame_equal(here.predict(table, cascade=False), expected)
-    monkeypatch.setattr(shards, "run_units", lambda work, jobs, *_: map(work, jobs))
-    monkeypatch.setattr(shards, "cluster_gpus", lambda _: 0)
+    monkeypatch.setattr(shards, "run_units", lambda work, jobs, *_, **__: map(work, jobs))
+    monkeypatch.setattr(shards, "cluster_gpus", lambda *_: [])
     for predictor, runs_here in ((taxostack.load(run), False), (on_cluster, True)):
         rows = pd.concat(predictor.stream(read_catalog(table), Request(cascade=False), {}, "mock"))
         assert ("run here" in capsys.readouterr().err) == runs_here
