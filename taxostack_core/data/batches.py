@@ -1,10 +1,9 @@
 """A catalogue as a stream of decoded batches. The next is read while the last is scored."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,10 +12,18 @@ import pandas as pd
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.placeholders import PLACEHOLDER
 from taxostack_core.data.scan import name_skipped
-from taxostack_core.numeric import ragged
-from taxostack_core.photos.reading import read_photos
+from taxostack_core.photos.linked import Link
+from taxostack_core.photos.reading import (
+    PHOTOS_PER_JOB,
+    Reading,
+    are_worth_workers,
+    read_in_workers,
+    read_on_threads,
+)
+from taxostack_core.photos.sources import Photos
+from taxostack_core.runtime.processes import worker_count
 from taxostack_core.runtime.progress import progress
-from taxostack_core.runtime.threads import cores, in_order, threads
+from taxostack_core.runtime.threads import in_order
 
 PHOTOS_PER_BATCH = 256  # 39 MB of pixels at 224, and enough to hide a batch's fixed cost.
 
@@ -78,30 +85,36 @@ def split(catalog: Catalog, photos: int) -> list[np.ndarray]:
 
 
 def read_batches(catalog: Catalog, side: int, placeholders: Iterable[int] = ()) -> Iterator[Batch]:
-    with ThreadPoolExecutor(1) as reader:
-        # Thumbnails are so cheap that the fixed cost of a batch would show.
-        runs = split(catalog, PHOTOS_PER_BATCH * (8 if side <= 64 else 1))
-        read = partial(read_batch, catalog, side=side, placeholders=set(placeholders))
-        yield from in_order(read, runs, reader, 1)
+    # Thumbnails are so cheap that the fixed cost of a batch would show.
+    size = PHOTOS_PER_BATCH * (8 if side <= 64 else 1)
+    read, ahead = partial(read_batch, catalog, side=side, placeholders=set(placeholders)), 1
+    # Links stay with this process, which limits the connections to each host.
+    has_links = any(isinstance(source, Link) for source in catalog.photos.sources)
+    if are_worth_workers(len(catalog.photos)) and not has_links:
+        read = partial(read, read=read_in_workers)
+        ahead += 2 * worker_count() * PHOTOS_PER_JOB // size
+    with ThreadPoolExecutor(ahead) as readers:
+        yield from in_order(read, split(catalog, size), readers, ahead)
 
 
 def read_batch(
-    whole: Catalog, items: np.ndarray, side: int, placeholders: Container[int] = ()
+    whole: Catalog,
+    items: np.ndarray,
+    side: int,
+    placeholders: Container[int] = (),
+    read: Callable[[Photos, int], list[Reading]] = read_on_threads,
 ) -> Batch:
     whole.photos.prefetch(whole.offsets[items[0]])
     given = whole.take(items)
-    count = len(given.photos)
     decoded: dict[int, np.ndarray] = {}
-    parts = map(given.photos.take, ragged.chunks(count, count // (4 * cores()) + 1))
-    readings = threads().map(partial(read_photos, size=side, decoded=decoded), parts)
-    hashes, faults = np.zeros(count, np.int64), {}
-    for row, reading in enumerate(chain.from_iterable(readings)):
+    hashes, faults = np.zeros(len(given.photos), np.int64), {}
+    for row, reading in enumerate(read(given.photos, side)):
         if not isinstance(reading, tuple):
             faults[row] = str(reading)
         elif reading[0] in placeholders:
             faults[row] = PLACEHOLDER
         else:
-            hashes[row] = reading[0]
+            hashes[row], decoded[reading[0]] = reading[0], reading[1]
     kept, skipped = given.without_faults(faults)
     catalog, readable = given.with_photos(kept)
     photo, distinct = pd.factorize(hashes[kept])

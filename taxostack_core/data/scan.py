@@ -1,6 +1,6 @@
 """One pass over a catalogue's photos: hash them, check them, and cache their pixels."""
 
-import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +11,18 @@ import pandas as pd
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import NO_MEMORY, UnreadablePhoto, UserError
 from taxostack_core.numeric import ragged
-from taxostack_core.photos.decode import PIXELS_AT_ONCE, longest_side
-from taxostack_core.photos.reading import Reading, read_photos
+from taxostack_core.photos.decode import longest_side
+from taxostack_core.photos.reading import (
+    PHOTOS_PER_JOB,
+    Reading,
+    are_worth_workers,
+    read_in_a_worker,
+    read_in_workers,
+    read_photos,
+    waiting_threads,
+)
 from taxostack_core.photos.sources import Photos
-from taxostack_core.runtime.processes import in_children
+from taxostack_core.runtime.processes import worker_count
 from taxostack_core.runtime.progress import progress, say
 from taxostack_core.runtime.threads import cores, in_order, threads
 from taxostack_core.store.files import digest, read_arrays, read_json, write_arrays, write_json
@@ -27,7 +35,7 @@ SMALLEST_SIZE = 16  # The least `image_size`.
 # are no larger than the rest. One large file among thousands of thumbnails does not set the size.
 HEADERS_SAMPLED = 256
 NAMED_AT_MOST = 5
-# Threads that decode small photos mostly wait for the interpreter's lock.
+# Threads that decode small photos mostly wait for the interpreter's lock, even on two cores.
 PHOTOS_WORTH_PROCESSES = 100_000
 
 
@@ -51,12 +59,16 @@ class Pixels:
             for place, square in enumerate(batch):
                 file.seek(int(self.slots[rows[place]]) * square.nbytes)
                 is_read[place] = file.readinto(square.data) == square.nbytes
-        for place in np.flatnonzero(~is_read).tolist():
-            photo = self.photos.take(rows[[place]])
-            (reading,) = read_photos(photo, self.size)
+        if is_read.all():
+            return batch
+        places = np.flatnonzero(~is_read).tolist()
+        missing = self.photos.take(rows[places])
+        read = read_in_workers if are_worth_workers(len(self)) else read_photos
+        for row, reading in enumerate(read(missing, self.size)):
             if not isinstance(reading, tuple):
-                raise UserError(f"{photo.name(0)} has changed since the fit; now it is {reading}.")
-            batch[place] = reading[1]
+                name = missing.name(row)
+                raise UserError(f"{name} has changed since the fit; now it is {reading}.")
+            batch[places[row]] = reading[1]
         return batch
 
 
@@ -143,10 +155,6 @@ def name_skipped(skipped: list[dict[str, str]]) -> None:
             say(f"  and {count - NAMED_AT_MOST:,} more")
 
 
-def _read_some(job: tuple[Photos, int, float]) -> list[Reading]:
-    return read_photos(*job)
-
-
 def _read_all(photos: Photos, size: int, capacity: int, folder: Path) -> None:
     """Caches each distinct readable photo once, in order of first appearance."""
     same, _ = pd.factorize(photos.identities())
@@ -154,23 +162,19 @@ def _read_all(photos: Photos, size: int, capacity: int, folder: Path) -> None:
     hashes = np.zeros(len(first), np.int64)
     faults: dict[int, str] = {}
     cached: set[int] = set()
-    are_many = len(first) >= PHOTOS_WORTH_PROCESSES
-    parts = list(ragged.slices(len(first), 64 if are_many else 16))
-    # Processes cannot share a budget. Each has its share, and leaves larger photos to this one.
-    allowance = PIXELS_AT_ONCE.total / cores() if are_many else math.inf
+    read: Callable[[Photos, int], list[Reading]] = read_photos
+    pool, per_job = threads(), 16
+    are_many = len(first) >= PHOTOS_WORTH_PROCESSES and worker_count() > 1
+    if are_many or are_worth_workers(len(first)):
+        read, pool, per_job = read_in_a_worker, waiting_threads(), 2 * PHOTOS_PER_JOB
+    parts = list(ragged.slices(len(first), per_job))
     jobs = (
-        (photos.take(first[part]), size if len(cached) < capacity else CHECK_SIZE, allowance)
-        for part in parts
+        (photos.take(first[part]), size if len(cached) < capacity else CHECK_SIZE) for part in parts
     )
-    batches = (
-        in_children(_read_some, jobs, cores())
-        if are_many
-        else in_order(_read_some, jobs, threads(), 2 * cores())
-    )
+    batches = in_order(lambda job: read(*job), jobs, pool, 2 * cores())
     with (folder / "pixels").open("wb") as cache, progress("Reading photos", len(first)) as advance:
         for part, batch in zip(parts, batches, strict=True):
             for number, reading in enumerate(batch, part.start):
-                reading = reading or read_photos(photos.take(first[[number]]), size)[0]
                 if reading == NO_MEMORY:
                     # A fault is cached, which would leave the photo out even when there is memory.
                     name = photos.name(first[number])

@@ -6,6 +6,7 @@ from PIL import Image
 
 from taxostack_core.data import scan as scanning
 from taxostack_core.errors import UserError
+from taxostack_core.photos import reading
 from taxostack_core.photos.sources import Photos
 from taxostack_core.runtime.budget import Budget
 from tests.support import encoded, noise, write_photo
@@ -18,13 +19,13 @@ def test_processes_leave_large_photos_to_the_parent(tmp_path, monkeypatch):
     scanning._read_all(photos, 16, 9, tmp_path)
     expected = (tmp_path / "pixels").read_bytes()
 
-    def in_children(work, jobs, count):
-        in_child.extend(work(next(jobs)))
-        yield in_child
+    def in_worker(work, *arguments):
+        in_child.extend(work(*arguments))
+        return in_child
 
-    monkeypatch.setattr(scanning, "in_children", in_children)
-    monkeypatch.setattr(scanning, "PHOTOS_WORTH_PROCESSES", 1)
-    monkeypatch.setattr(scanning, "PIXELS_AT_ONCE", Budget(1000 * scanning.cores()))
+    monkeypatch.setattr(reading, "in_worker", in_worker)
+    monkeypatch.setattr(scanning, "are_worth_workers", lambda _: True)
+    monkeypatch.setattr(reading, "PIXELS_AT_ONCE", Budget(1000 * reading.worker_count()))
     scanning._read_all(photos, 16, 9, tmp_path)
     assert [result is None for result in in_child] == [False, True, False]
     assert (tmp_path / "pixels").read_bytes() == expected
