@@ -15,6 +15,7 @@ import numpy as np
 from stacking.tree_graphs import Scorer, as_graph, is_graph, of_catboost, of_treelite, open_graph
 from stacking.tree_rows import TreeRows
 from taxostack_core.numeric.probability import logit, sigmoid
+from taxostack_core.runtime.openmp import require_openmp
 from taxostack_core.runtime.threads import cores
 
 
@@ -40,7 +41,11 @@ def _start(table: np.ndarray) -> np.ndarray:
 
 def _treelite_margin(model: bytes) -> Scorer:
     """treelite imports in a fraction of the time that the training libraries take."""
-    import treelite
+    try:
+        import treelite
+    except OSError:
+        require_openmp("treelite")
+        raise
 
     trees = treelite.Model.deserialize_bytes(model)
 
