@@ -1,41 +1,53 @@
-"""Training and prediction on a GPU beside a plain timm loop, on synthetic photos."""
+"""Training and prediction on a GPU beside a plain timm loop, on synthetic photos.
 
-import json
-import sys
+Each loop first runs on a few photos, which loads and tunes its kernels. The timed pass starts from
+files, and includes starting the processes that decode them.
+"""
+
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import typer
+from loky import get_reusable_executor
 
 import taxostack
 from benchmarks.autogluon import MOBILENET, RESNET
-from benchmarks.measure import timed
+from benchmarks.loops import our_rate, plain_rate, rate
 from benchmarks.photos import write_photos
 
-LOOPS = (sys.executable, "-m", "benchmarks.loops")
 GROCERY_SHAPE = 348, 464
+FEW_PHOTOS, TRAINING_PHOTOS = 256, 2_560
+ONE_LEARNER = {"level2": ["lightgbm"], "level3": ["lightgbm"]}
 
 
-def main(work: Path, epochs: int = 10) -> None:
-    train, new = (write_photos(work / "photos", count, *GROCERY_SHAPE) for count in (2_560, 30_000))
+def prediction_rate(model: taxostack.Predictor, manifest: Path) -> float:
+    start = time.perf_counter()
+    return rate(len(model.predict(manifest)), start)
+
+
+def main(work: Path, epochs: int = 10, photos: int = 30_720) -> None:
+    few, train, new = (
+        write_photos(work / "photos", count, *GROCERY_SHAPE)
+        for count in (FEW_PHOTOS, TRAINING_PHOTOS, photos)
+    )
+
+    def measure(title: str, loop: Callable[[Path], float], manifest: Path) -> None:
+        loop(few)
+        get_reusable_executor(reuse=True).shutdown()
+        print(f"{title}: {loop(manifest):,.0f} photos a second", flush=True)
+
     for backbone in (MOBILENET, RESNET):
-        result = {
-            f"{loop} training": timed(*LOOPS, loop, train, backbone, "--epochs", epochs)[
-                "photos_per_second"
-            ]
-            for loop in ("ours", "plain")
-        }
-        stack = {"level2": ["lightgbm"], "level3": ["lightgbm"]}
-        model = taxostack.fit(
-            train, work / backbone, preset="fast", backbones=backbone, pretrained=False, stack=stack
-        )
+        for name, loop in (("ours", our_rate), ("plain", plain_rate)):
+            trained = partial(loop, backbone=backbone, epochs=epochs)
+            measure(f"{backbone}, training, {name}", trained, train)
+        settings = {"preset": "fast", "pretrained": False, "stack": ONE_LEARNER}
+        model = taxostack.fit(train, work / backbone, backbones=backbone, **settings)
         model.load_everything()
-        start = time.perf_counter()
-        result["ours prediction"] = len(model.predict(new)) / (time.perf_counter() - start)
-        result["plain prediction"] = timed(*LOOPS, "plain", new, backbone)["photos_per_second"]
-        print(
-            backbone, json.dumps({name: round(rate) for name, rate in result.items()}), flush=True
-        )
+        model.runtime.remember(1)  # Or it would know the first photos from the warm-up.
+        measure(f"{backbone}, prediction, ours", partial(prediction_rate, model), new)
+        measure(f"{backbone}, prediction, plain", partial(plain_rate, backbone=backbone), new)
 
 
 if __name__ == "__main__":
