@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 
 import typer
-from loky import get_reusable_executor
 
 import taxostack
 from benchmarks.autogluon import MOBILENET, RESNET
 from benchmarks.loops import our_rate, plain_rate, rate
 from benchmarks.photos import write_photos
+from taxostack_core.runtime.processes import stop_workers
 
 GROCERY_SHAPE = 348, 464
 FEW_PHOTOS, TRAINING_PHOTOS = 256, 2_560
@@ -27,7 +27,7 @@ def prediction_rate(model: taxostack.Predictor, manifest: Path) -> float:
     return rate(len(model.predict(manifest)), start)
 
 
-def main(work: Path, epochs: int = 10, photos: int = 30_720) -> None:
+def main(work: Path, epochs: int = 8, photos: int = 25_600) -> None:
     few, train, new = (
         write_photos(work / "photos", count, *GROCERY_SHAPE)
         for count in (FEW_PHOTOS, TRAINING_PHOTOS, photos)
@@ -35,7 +35,7 @@ def main(work: Path, epochs: int = 10, photos: int = 30_720) -> None:
 
     def measure(title: str, loop: Callable[[Path], float], manifest: Path) -> None:
         loop(few)
-        get_reusable_executor(reuse=True).shutdown()
+        stop_workers()
         print(f"{title}: {loop(manifest):,.0f} photos a second", flush=True)
 
     for backbone in (MOBILENET, RESNET):

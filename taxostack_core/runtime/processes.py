@@ -3,15 +3,19 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor
+from functools import cache
 from multiprocessing import current_process
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 
 from taxostack_core.runtime.threads import Job, Result, cores, in_order
 
 MOST_WORKERS = 32  # Each takes about 100 MB, and the caller could not keep up with more.
 IDLE_WORKER_SECONDS = 30
+_starting = Lock()
 
 
 def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None = None) -> Result:
@@ -45,13 +49,31 @@ def in_worker(work: Callable[..., Result], *args: Any) -> Result:
     That comes back in a file. A pipe hands over 64 KB at a time, and its reader must win the
     interpreter's lock for each piece; /dev/shm is tiny in containers.
     """
-    from loky import get_reusable_executor
-
-    workers = get_reusable_executor(worker_count(), timeout=IDLE_WORKER_SECONDS)
+    with _starting:
+        workers = _workers()
     with TemporaryDirectory() as folder:
-        workers.submit(_write_result, file := Path(folder, "result"), work, *args).result()
+        try:
+            workers.submit(_write_result, file := Path(folder, "result"), work, *args).result()
+        except BrokenExecutor:  # A worker was killed. Later commands get new ones.
+            _workers.cache_clear()
+            raise
         result: Result = pickle.loads(file.read_bytes())
     return result
+
+
+@cache
+def _workers() -> Executor:
+    """loky's own reusable pool will not do: each thread gets another."""
+    from loky import ProcessPoolExecutor
+
+    single = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return ProcessPoolExecutor(worker_count(), timeout=IDLE_WORKER_SECONDS, env=single)
+
+
+def stop_workers() -> None:
+    """Without waiting for them to fall idle."""
+    _workers().shutdown()
+    _workers.cache_clear()
 
 
 def _write_result(file: Path, work: Callable[..., object], *args: Any) -> None:
