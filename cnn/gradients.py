@@ -28,13 +28,19 @@ class Gradients:
     """Sets each parameter's `grad`, and applies it. A task maps (inputs, *targets) to a loss."""
 
     def __init__(
-        self, task: nn.Module, device: torch.device, largest_piece: int, compiled: bool = False
+        self,
+        task: nn.Module,
+        device: torch.device,
+        largest_piece: int,
+        compiled: bool = False,
+        replayed: bool = False,
     ) -> None:
         self.task, self.device, self.largest_piece = task, device, largest_piece
         self.forward: Callable[..., Tensor] = torch.compile(task) if compiled else task
         # Small gradients would vanish in float16.
         is_scaled = fast_dtype(device) == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, FIRST_LOSS_SCALE, enabled=is_scaled)
+        self.is_replayed = replayed and device.type == "cuda"
         self.replays: dict[object, Replay] = {}
 
     def accumulate(self, batch: list[Tensor], stage: int, whole_size: int) -> Tensor:
@@ -43,7 +49,7 @@ class Gradients:
             pieces = -(-len(batch[0]) // self.largest_piece)
             bounds = np.linspace(0, len(batch[0]), pieces + 1).astype(int).tolist()
             try:
-                if pieces == 1 and self.device.type == "cuda":
+                if pieces == 1 and self.is_replayed:
                     return self._replayed(_augmented(batch, stage), whole_size)
                 self.release()
                 parts = ([part[start:end] for part in batch] for start, end in pairwise(bounds))

@@ -39,6 +39,9 @@ Curve = list[dict[str, float]]
 class Task(nn.Module):
     """`forward(inputs, *targets)` gives the mean loss of a batch."""
 
+    # Whether every step launches the same kernels, with nothing that Python draws or counts.
+    is_replayable = False
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
@@ -95,7 +98,9 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
         compiled = self.device.type == "cuda" and len(training) >= COMPILE_FROM_EXAMPLES
-        self.gradients = Gradients(task, self.device, settings.largest_piece, compiled)
+        self.gradients = Gradients(
+            task, self.device, settings.largest_piece, compiled, task.is_replayable
+        )
         self.schedule = StagedSchedule(settings.patience, settings.first_stage)
         self.rounds_per_epoch = int(np.clip(len(training) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
         self.curve: Curve = []
@@ -104,6 +109,16 @@ class Trainer:
         self.validation_seconds = 0.0
 
     def run(self) -> Curve:
+        try:
+            self._train()
+        finally:
+            self.gradients.release()
+        if self.best_weights:
+            self.task.load_state_dict(self.best_weights)
+        self.task.eval()
+        return self.curve
+
+    def _train(self) -> None:
         self._resume()
         if self.validation and not self.curve:
             self._review(math.nan)
@@ -131,11 +146,6 @@ class Trainer:
                 if time.time() - saved > CHECKPOINT_EVERY_SECONDS:
                     self._save()
                     saved = time.time()
-        self.gradients.release()
-        if self.best_weights:
-            self.task.load_state_dict(self.best_weights)
-        self.task.eval()
-        return self.curve
 
     @property
     def batch_size(self) -> int:

@@ -22,33 +22,36 @@ class Replay:
     def __init__(self, step: Callable[[list[Tensor]], Tensor], device: torch.device) -> None:
         self.step, self.stream = step, _side_stream(device)
         self.steps, self.waits = 0, False
+        self.inputs: list[Tensor] = []
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: list[Tensor]) -> Tensor:
         self.steps += 1
+        # From the first step on, so that the recording meets no new layout and compiles nothing.
+        self.inputs = self.inputs or [torch.empty_like(part) for part in batch]
+        for kept, part in zip(self.inputs, batch, strict=True):
+            kept.copy_(part)
         if self.steps <= PLAIN_STEPS:
-            return self._rehearse(batch)
+            return self._rehearse()
         if self.waits:
-            return self.step(batch)
-        self.graph = self.graph or self._record(batch)
-        for recorded, part in zip(self.inputs, batch, strict=True):
-            recorded.copy_(part)
+            return self.step(self.inputs)
+        self.graph = self.graph or self._record()
         self.graph.replay()
         return self.output.clone()
 
-    def _rehearse(self, batch: list[Tensor]) -> Tensor:
+    def _rehearse(self) -> Tensor:
         current = torch.cuda.current_stream(self.stream.device)
         self.stream.wait_stream(current)
         try:
             with torch.cuda.stream(self.stream), _noting_waits() as notes:
-                output = self.step(batch)
+                output = self.step(self.inputs)
         finally:
             current.wait_stream(self.stream)
         self.waits = any("called a synchronizing" in str(note.message) for note in notes)
         return output
 
-    def _record(self, batch: list[Tensor]) -> torch.cuda.CUDAGraph:
-        graph, self.inputs = torch.cuda.CUDAGraph(), [part.clone() for part in batch]
+    def _record(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
         # Loader threads go on pinning memory meanwhile.
         with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
             self.output = self.step(self.inputs)

@@ -145,7 +145,7 @@ def test_recorded_steps_train_as_plain_ones_do(dtype, monkeypatch):
         monkeypatch.setattr("cnn.replay.PLAIN_STEPS", plain_steps)
         torch.manual_seed(0)
         task = Classification(Headed(SPEC, 0, 3), 0, 0).to(CUDA)
-        step, seen = Gradients(task, CUDA, 99), []
+        step, seen = Gradients(task, CUDA, 99, replayed=True), []
         optimiser = torch.optim.AdamW(task.parameters(), 1e-3, fused=True)
         for size in [16] * 10 + [32] * 10:
             labels = torch.randint(3, (size, 1), device=CUDA)
@@ -166,7 +166,7 @@ def test_recorded_steps_train_as_plain_ones_do(dtype, monkeypatch):
 def test_a_step_that_waits_for_the_gpu_is_not_recorded():
     task = Line().to(CUDA)
     task.register_forward_hook(lambda _, inputs, loss: loss * inputs[0].max().item())
-    step = Gradients(task, CUDA, 9)
+    step = Gradients(task, CUDA, 9, replayed=True)
     for value in range(1, 7):
         step.accumulate([torch.full((2, 1), float(value), device=CUDA)], 0, 2)
         assert task.layer.weight.grad.item() == value**2
