@@ -125,8 +125,11 @@ class LoadedModel:
     def answer(
         self, catalog: Catalog, request: Request, outside: Outside
     ) -> Iterator[Answered[Decided]]:
-        for batch in self.batches(catalog):
-            yield Answered(self.decide(batch, request, outside), len(batch), batch.skipped)
+        def answered(batch: Batch) -> Answered[Decided]:
+            return Answered(self.decide(batch, request, outside), len(batch), batch.skipped)
+
+        each = self.runtime.each if len(catalog.photos) else map
+        yield from each(answered, self.batches(catalog))
 
     def require_student(self, request: Request) -> None:
         if request.student and not self.card.student:
