@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from cnn import ranks
-from cnn.backbone import fetch_weights
-from cnn.devices import pick_device
+from cnn.backbone import fetch_weights, licence_warning
+from cnn.devices import announce, pick_device
 from features.index import EvidenceChoice
 from pipelines.fitting.columns import describe_columns, restating_columns
 from pipelines.fitting.costs import least_stack_seconds
@@ -136,6 +136,10 @@ class Level1Fit:
                 "needs a trunk. Add --preset fast, or choose another --out."
             )
         say(describe(plan, config.time_limit, text))
+        announce(self.device)
+        for warning in dict.fromkeys(map(licence_warning, (*plan.trunks, *plan.networks))):
+            if warning:
+                say(warning)
         seconds = zip(plan.trunks, plan.trunk_seconds, strict=True)
         needed = sum(s for spec, s in seconds if not self.runner(spec).unit.is_done)
         is_to_do = needed or not plan.trunks
