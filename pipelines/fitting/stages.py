@@ -20,6 +20,7 @@ from taxostack_core.data.catalog import NO_LABEL, Catalog
 from taxostack_core.data.items import Items
 from taxostack_core.readers import Data, read_catalog, read_source
 from taxostack_core.runtime.clock import Deadline
+from taxostack_core.runtime.openmp import require_openmp
 from taxostack_core.runtime.processes import with_torch_isolated
 from taxostack_core.runtime.progress import say
 from taxostack_core.store.files import digest
@@ -40,6 +41,7 @@ def level1(
 
         help_rank_zero(config)
         raise SystemExit
+    require_openmp("lightgbm", "treelite")
     catalog, other = _split(_read(data, config), unlabelled, config, _is_listed(out, config))
     if config.evidence.id_prior:
         catalog.id_numbers()
