@@ -16,7 +16,7 @@ from cnn.relational import relational_loss
 from taxostack_core.numeric.row_sources import RowsInMemory
 from taxostack_core.numeric.vectors import Affine, pca, unit_length
 
-TEACHER_WIDTH, STUDENT_WIDTH = 256, 64  # As published, as are the scale, margin and rate.
+TEACHER_WIDTH = 256  # As published, as are the scale, margin and rate.
 SCALE, MARGIN_RADIANS = 30, 0.5
 DROPOUT = 0.2  # By judgement.
 HEAD_LEARNING_RATE = 5e-3
@@ -113,10 +113,12 @@ class Distillation(Task):
 
     def __init__(self, start: Affine) -> None:
         super().__init__()
-        self.linear = _linear(start)
+        # Without a bias it maps a sum, such as of photos and text, as it maps the parts.
+        self.linear = _linear(Affine(start.weight, 0 * start.bias))
+        self.linear.bias.requires_grad_(False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.parameters()), "lr": 3e-4}]
+        return [{"params": [self.linear.weight], "lr": 3e-4}]
 
     def forward(self, teacher: Tensor) -> Tensor:
         with torch.autocast(teacher.device.type, enabled=False):
@@ -153,8 +155,8 @@ def fit_arcface_projection(
     return task.projection()
 
 
-def distil_projection(teacher: np.ndarray, device: torch.device, seed: int) -> Affine:
+def distil_projection(teacher: np.ndarray, width: int, device: torch.device, seed: int) -> Affine:
     """`teacher` holds the vectors of the finished teacher, in eval mode."""
-    task = Distillation(pca(teacher[:20_000], STUDENT_WIDTH))
+    task = Distillation(pca(teacher[:20_000], width))
     _fit_on_vectors(task, teacher, (), device, seed, "Distilling")
     return _affine(task.linear)

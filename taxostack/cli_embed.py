@@ -31,31 +31,44 @@ app = new_app("Compact embeddings, for finding similar items.")
 
 
 @app.command()
-@with_column_options("image", "label", "id")
+@with_column_options("image", "label", "id", "text")
 def fit(
     data: Annotated[
-        list[Path], Argument(metavar="DATA...", help="One or more labelled data sets.")
+        list[Path], Argument(metavar="DATA...", help="Data sets, with or without labels.")
     ],
     out: OutRun,
+    unlabelled: Annotated[
+        list[Path] | None, Option(help="The catalogue to be searched; repeatable.")
+    ] = None,
+    photos_only: Annotated[bool | None, Option("--photos-only", help="Read no text.")] = None,
     backbone: Annotated[str | None, Option(help="A timm name.")] = None,
     time_limit: TimeLimit = None,
     config: ConfigFile = None,
     device: DeviceOption = None,
     columns: ColumnChanges = None,
 ) -> None:
-    """Train an ArcFace teacher, and distil it to 64 dimensions."""
+    """Fit a teacher, and distil it to 64 dimensions."""
     settings = read_settings(
-        config, backbone=backbone, time_limit=time_limit, device=device, columns=columns
+        config,
+        photos_only=photos_only,
+        backbone=backbone,
+        time_limit=time_limit,
+        device=device,
+        columns=columns,
     )
-    card = fit_embedder(data, out, EmbedConfig.checked(settings), IMPORTED_AT)
+    card = fit_embedder(data, unlabelled or [], out, EmbedConfig.checked(settings), IMPORTED_AT)
+    tuning = f"fine-tuned for {card.epochs:g} epochs" if card.epochs else "frozen"
+    text = f", and the text of {', '.join(card.details.text)}" if card.text_encoder else ""
     print(
-        f"{card.graph.backbone.title}: {card.epochs:g} epochs on {card.photos:,} photos of "
-        f"{card.classes:,} classes"
+        f"{card.graph.backbone.title}, {tuning}: {card.photos:,} photos, "
+        f"{card.classes:,} labelled classes{text}"
     )
+    for note in card.notes:
+        print(note)
 
 
 @app.command()
-@with_column_options("image", "id")
+@with_column_options("image", "id", "text")
 def encode(
     run: RunFolder,
     data: DataPath,
@@ -72,7 +85,7 @@ def encode(
 
 
 @app.command()
-@with_column_options("image", "id")
+@with_column_options("image", "id", "text")
 def search(
     run: RunFolder,
     index: Annotated[Path, Argument(metavar="INDEX_DATA", help="DATA, or a file from `encode`.")],
@@ -93,7 +106,7 @@ def search(
 
 
 @app.command()
-@with_column_options("image", "label", "id")
+@with_column_options("image", "label", "id", "text")
 def evaluate(
     run: RunFolder,
     data: DataPath,

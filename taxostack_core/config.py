@@ -224,7 +224,11 @@ class Config(RunSettings):
 class EmbedConfig(RunSettings):
     """The settings of `embed fit`."""
 
+    recipe: Literal["auto", "published"] = "auto"
+    dimensions: Literal[64, 256] = 64
     backbone: str | None = None
+    photos_only: bool = False
+    text_encoder: Annotated[bool | str, BeforeValidator(_encoder)] = True
     batch_size: Annotated[int, Field(ge=4)] = 32
     max_epochs: Count | None = None
     backbone_learning_rate: Annotated[float, Field(gt=0)] = 5e-5

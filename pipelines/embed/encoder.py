@@ -1,7 +1,7 @@
 """A fitted embedding: encode, search and evaluate."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,59 +10,67 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines.embed.card import EmbedCard
+from pipelines.embed.card import DISTILLED
 from pipelines.embed.metrics import retrieval_metrics
-from pipelines.embed.search import faiss_nearest
-from pipelines.members.runtime import open_encoder
+from pipelines.embed.search import faiss_nearest, own_rows
+from pipelines.embed.space import open_space
+from pipelines.members.runtime import Runtime
 from taxostack_core.config import ColumnChanges, Device
 from taxostack_core.data.batches import Batch, read_batches, tracked
 from taxostack_core.data.catalog import Catalog
 from taxostack_core.errors import UserError
-from taxostack_core.numeric.vectors import Affine, nearest, unit_length
+from taxostack_core.numeric import ragged
+from taxostack_core.numeric.sentence_encoder import SentenceEncoder
+from taxostack_core.numeric.vectors import nearest
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.runtime.progress import say
-from taxostack_core.store.files import digest
-from taxostack_core.store.model_folder import ModelFolder
+from taxostack_core.store.graph import Graph
 
-DISTILLED = "distilled"
 VECTOR = pd.ArrowDtype(pa.list_(pa.float32()))
 
 
 class Embedder:
     """Turns items into vectors. `taxostack.embed.fit` and `.load` return one."""
 
-    def __init__(self, path: str | Path, device: Device = "auto") -> None:
-        self.folder, card = ModelFolder.find(path).hold(EmbedCard)
-        self.card = card
-        # Parts are named after their checksums, and these two decide every vector.
-        self.identity = digest(card.graph.weights_part, card.map_part[DISTILLED], card.side)
+    def __init__(
+        self, path: str | Path, device: Device = "auto", warm: Runtime | None = None
+    ) -> None:
+        """`path` is the run of an embedding, or of a classifier."""
+        self.space = space = open_space(path)
+        self.runtime = Runtime({}, None, space.folder, device, warm)
         self._say_once = cache(say)
-        parts = card.map_part | card.untrained_map_part
-        self.map = cache(lambda kind: Affine(**self.folder.arrays(parts[kind])))
-        self._encoder = cache(
-            lambda trained: open_encoder(
-                card.graph if trained else card.untrained, self.folder, device
-            )
-        )
 
     def __repr__(self) -> str:
-        return f"<Embedder {self.folder.path}: {self.card.graph.backbone.title}>"
+        return f"<Embedder {self.space.folder.path}: {self.space.width} dimensions>"
+
+    @cached_property
+    def _text_encoder(self) -> SentenceEncoder | None:
+        card = self.space.text_encoder
+        return SentenceEncoder(card, self.space.folder) if card else None
 
     def vectors(self, batch: Batch, kinds: tuple[str, ...] = (DISTILLED,)) -> dict[str, np.ndarray]:
-        """For each readable item, the mean of its photos' unit vectors, at unit length."""
-        features = cache(lambda trained: self._encoder(trained)(batch.pixels))
-        per_photo = {
-            kind: unit_length(self.map(kind)(features(kind in self.card.map_part)))
-            for kind in kinds
-        }
-        starts = batch.catalog.offsets[:-1]
+        """A unit vector for each readable item."""
+        details, owner = batch.catalog.details, ragged.owners(batch.catalog.offsets)
+        sentences = np.zeros((len(details), 0), np.float32)
+        if self._text_encoder and details.has_text.any():
+            spoken = self._text_encoder(details.texts[details.has_text])
+            sentences = np.zeros((len(details), spoken.shape[1]), np.float32)
+            sentences[details.has_text] = spoken
+
+        @cache
+        def features(graph: Graph | None) -> np.ndarray:
+            if not graph or not len(owner):
+                return np.empty(0)
+            return self.runtime.outputs(graph, np.asarray, batch.hashes, batch.pixels, batch.photo)
+
         return {
-            kind: unit_length(np.add.reduceat(v[batch.photo], starts))
-            for kind, v in per_photo.items()
+            kind: self.space.projection(kind)(features(self.space.graphs[kind]), owner, sentences)
+            for kind in kinds
         }
 
     def _batches(self, catalog: Catalog) -> Iterator[Batch]:
-        return tracked("Encoding", catalog, read_batches(catalog, self.card.side))
+        batches = read_batches(catalog, self.space.side, self.space.placeholders)
+        return tracked("Encoding", catalog, batches)
 
     def stream(self, catalog: Catalog) -> Iterator[pd.DataFrame]:
         for batch in self._batches(catalog):
@@ -80,15 +88,17 @@ class Embedder:
                 {
                     "id": batch.given.ids,
                     "vector": pd.Series(column, dtype=VECTOR),
-                    "encoder": self.identity,
+                    "encoder": self.space.identity,
                 }
             )
 
     def catalog(self, data: Data, columns: ColumnChanges = None, labelled: bool = False) -> Catalog:
-        return read_new_catalog(data, self.card.columns, columns, labelled)
+        space = self.space
+        catalog = read_new_catalog(data, space.columns, columns, labelled, space.details)
+        return catalog if space.graphs[DISTILLED] else catalog.without_photos()
 
     def encode(self, data: Data, *, columns: ColumnChanges = None) -> pd.DataFrame:
-        """A row for each item: id, vector (missing if no photo is readable) and encoder."""
+        """A row for each item: id, vector (missing if nothing is readable) and encoder."""
         catalog = self.catalog(data, columns)
         return catalog.joined(self.stream(catalog))
 
@@ -101,16 +111,22 @@ class Embedder:
         faiss: bool = False,
         columns: ColumnChanges = None,
     ) -> pd.DataFrame:
-        """Rows of query_id, rank, id and score. Either side may be the result of `encode`."""
+        """Rows of query_id, rank, id and score. Either side may be the result of `encode`.
+
+        If both sides are the same items, none finds itself.
+        """
         if top_k < 1:
             raise UserError("top-k must be at least 1.")
-        (ids, known), (query_ids, asked) = (
-            self._vectors_of(side, columns) for side in (index, queries)
-        )
-        rows, scores = (faiss_nearest if faiss else nearest)(asked, known, min(top_k, len(known)))
-        query, rank = np.nonzero(rows >= 0)
-        found = {"id": ids[rows[query, rank]], "score": scores[query, rank].astype(float).round(6)}
-        return pd.DataFrame({"query_id": query_ids[query], "rank": rank + 1} | found)
+        ids, known = query_ids, asked = self._vectors_of(index, columns)
+        if not (queries is index or (isinstance(index, str | Path) and str(index) == str(queries))):
+            query_ids, asked = self._vectors_of(queries, columns)
+        count = min(top_k + 1, len(known))
+        rows, scores = (faiss_nearest if faiss else nearest)(asked, known, count)
+        is_found = (rows >= 0) & (rows != own_rows(query_ids, asked, ids, known)[:, None])
+        ranks = is_found.cumsum(axis=1)
+        at = np.nonzero(is_found & (ranks <= top_k))
+        found = {"id": ids[rows[at]], "score": scores[at].astype(float).round(6)}
+        return pd.DataFrame({"query_id": query_ids[at[0]], "rank": ranks[at]} | found)
 
     def _vectors_of(self, data: Data, columns: ColumnChanges) -> tuple[pd.Index, np.ndarray]:
         name = "The DataFrame" if isinstance(data, pd.DataFrame) else data
@@ -118,11 +134,11 @@ class Embedder:
         if rows is None:
             rows = self.encode(data, columns=columns)
         marks = rows.get("encoder", pd.Series([None]))
-        if (marks.dropna() != self.identity).any():
+        if (marks.dropna() != self.space.identity).any():
             raise UserError(f"{name} has vectors from another encoder. Encode its items again.")
         if marks.isna().any():
             self._say_once("Vectors without an `encoder` cannot be checked against this model.")
-        rows, width = rows[rows["vector"].notna()], len(self.map(DISTILLED).bias)
+        rows, width = rows[rows["vector"].notna()], self.space.width
         try:
             vectors = pa.table({"vector": rows["vector"]})["vector"].combine_chunks()
             values = vectors.cast(pa.list_(pa.float32(), width)).flatten().to_numpy()
@@ -134,7 +150,7 @@ class Embedder:
 
     def evaluate(self, data: Data, *, columns: ColumnChanges = None) -> dict[str, Any]:
         """mP@5, Recall@1 and mAP@R for each kind of vector."""
-        kinds = (*self.card.map_part, *self.card.untrained_map_part)
+        kinds = tuple(self.space.graphs)
         batches = self._batches(self.catalog(data, columns, labelled=True))
         parts = [
             (batch.catalog.labels, self.vectors(batch, kinds))

@@ -1,11 +1,30 @@
-"""Approximate search, for indexes too large to scan for each query."""
+"""Approximate search, and the search of a catalogue against itself."""
 
 import numpy as np
+import pandas as pd
 
 from taxostack_core.errors import UserError
 
 PROBED_LISTS = 32  # By judgement.
 FEWEST_PER_LIST = 40  # faiss warns below 39.
+SAME_VECTOR = 0.99  # Leaves room for another device's rounding.
+
+
+def own_rows(
+    query_ids: pd.Index, queries: np.ndarray, ids: pd.Index, known: np.ndarray
+) -> np.ndarray:
+    """Each query's row in the index if the two hold the same items, and otherwise -1.
+
+    Ids alone cannot tell, since two catalogues may both count from 1.
+    """
+    own = np.full(len(queries), -1)
+    if len(queries) != len(known):
+        return own
+    asked, held = query_ids.astype(str), ids.astype(str)
+    own[asked.argsort(kind="stable")] = held.argsort(kind="stable")
+    cosines = np.einsum("ij,ij->i", queries, known[own])
+    is_same = asked.equals(held[own]) and np.median(cosines) > SAME_VECTOR
+    return own if is_same else np.full(len(queries), -1)
 
 
 def faiss_nearest(

@@ -100,4 +100,6 @@ def test_distillation_keeps_relations_better_than_its_start():
             *(torch.tensor(unit_length(v[:100])) for v in (student(teacher), teacher))
         ).item()
 
-    assert loss(distil_projection(teacher, torch.device("cpu"), 0)) < 0.9 * loss(pca(teacher, 64))
+    assert loss(distil_projection(teacher, 64, torch.device("cpu"), 0)) < 0.9 * loss(
+        pca(teacher, 64)
+    )
