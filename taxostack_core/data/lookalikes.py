@@ -134,7 +134,7 @@ def _clusters(
         sums[bare] = random.standard_normal((bare.sum(), sums.shape[1]), np.float32)
         centres[rows] = unit_length(sums)
     clusters = np.tile(np.arange(len(first)), (len(sizes), 1))
-    for block in _blocks(centres, np.arange(len(first))):
+    for block in blocks(centres, np.arange(len(first))):
         if len(block) > count:
             distances = _distances(centres[block])
             tree = linkage(np.sqrt(distances), "ward")
@@ -187,8 +187,8 @@ def _first_of(groups: np.ndarray) -> np.ndarray:
     return first[inverse]
 
 
-def _blocks(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve along a wide direction until clustering is cheap, which keeps it near-linear."""
+def blocks(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Halve along a wide direction until quadratic work is cheap, which keeps it near-linear."""
     if len(rows) <= LARGEST_BLOCK:
         yield rows
         return
@@ -198,4 +198,4 @@ def _blocks(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         [direction(vectors[rows[part]])[:, 0] for part in ragged.chunks(len(rows), 4096)]
     )
     for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
-        yield from _blocks(vectors, half)
+        yield from blocks(vectors, half)
