@@ -1,5 +1,6 @@
 """The Python API for embeddings."""
 
+import glob
 import time
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,10 @@ def _data_sets(data: Data | list[Data]) -> list[Data]:
     """A list of photos, or of records, is one data set."""
     if not isinstance(data, list | tuple):
         return [data]
-    are_sets = all(
-        isinstance(part, pd.DataFrame) or (isinstance(part, str | Path) and not is_photo(str(part)))
-        for part in data
-    )
-    return list(data) if are_sets else [data]
+    return list(data) if all(map(_is_data_set, data)) else [data]
+
+
+def _is_data_set(part: object) -> bool:
+    if isinstance(part, str | Path):
+        return glob.has_magic(str(part)) or not is_photo(str(part))
+    return isinstance(part, pd.DataFrame)

@@ -150,7 +150,11 @@ class Embedder:
 
     def evaluate(self, data: Data, *, columns: ColumnChanges = None) -> dict[str, Any]:
         """mP@5, Recall@1 and mAP@R for each kind of vector."""
-        kinds = tuple(self.space.graphs)
+        if (kinds := tuple(self.space.graphs)) == (DISTILLED,):
+            raise UserError(
+                f"{self.space.folder.path} holds a model of the kind 'classifier', not "
+                "'embedding'. It can encode and search, but has no teacher to score."
+            )
         batches = self._batches(self.catalog(data, columns, labelled=True))
         parts = [
             (batch.catalog.labels, self.vectors(batch, kinds))

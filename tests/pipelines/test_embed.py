@@ -8,20 +8,17 @@ import torch
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 
 import taxostack
+from pipelines.embed.card import EmbedCard
+from pipelines.embed.examples import gather_examples
 from pipelines.embed.metrics import retrieval_metrics
-from pipelines.embed.training import gather_examples
 from taxostack_core.numeric.vectors import unit_length
 from taxostack_core.photos.decode import decode
 from taxostack_core.readers import read_catalog
+from taxostack_core.store.model_folder import ModelFolder
 from taxostack_core.store.run_store import Run
-from tests.support import manifest, units
+from tests.support import manifest, units, write_encoder
 
-SETTINGS = {
-    "backbone": "vit_tiny_patch16_224",
-    "image_size": 32,
-    "pretrained": False,
-    "max_epochs": 3,
-}
+SETTINGS = {"backbone": "test_convnext", "image_size": 32, "pretrained": False, "max_epochs": 3}
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +50,7 @@ def test_mp_at_5_looks_only_as_far_as_there_are_relevant_items():
 
 
 def test_data_sets_keep_their_classes_apart_and_are_drawn_equally(small, tmp_path):
-    examples = gather_examples(Run(tmp_path), [read_catalog(path) for path in small], 16, 1)
+    examples, _ = gather_examples(Run(tmp_path), [read_catalog(path) for path in small], 16, 1)
     first = examples.data_set == 0
     assert not set(examples.labels[first]) & set(examples.labels[~first])
     assert first.mean() > 0.6
@@ -67,6 +64,7 @@ def test_evaluate_gives_every_way_to_64_dimensions(embed_run, small, cli):
         "pooled",
         "direct",
         "pca",
+        "relational",
         "distilled",
         "backbone",
         "backbone_pca",
@@ -111,10 +109,9 @@ def test_encode_search_and_export_agree(embed_run, small, tmp_path, cli):
             == 0
         )
         found = pd.read_csv(tmp_path / "n.csv", dtype={"id": str})
-        assert (
-            found.id.tolist()
-            == table.id.to_numpy()[np.argsort(-vectors @ vectors.T)[:, :3]].ravel().tolist()
-        )
+        others = np.argsort(-vectors @ vectors.T)[:, 1:4]
+        assert found.id.tolist() == table.id.to_numpy()[others].ravel().tolist()
+        assert found["rank"].tolist() == [1, 2, 3] * len(table)
     session = onnxruntime.InferenceSession(taxostack.export(embed_run, tmp_path / "out"))
     pixels = np.stack([decode((tmp_path / path).read_bytes(), 32) for path in table.image])
     np.testing.assert_allclose(session.run(None, {"pixels": pixels})[0], vectors, atol=1e-4)
@@ -126,13 +123,70 @@ def test_a_frames_index_and_ids_are_kept(embed_run, small):
     encoder = taxostack.embed.load(embed_run)
     encoded = encoder.encode(table)
     pd.testing.assert_series_equal(encoded.id, table.id[["w", "y", "z"]])
-    found = encoder.search(encoded, table, top_k=1)
-    assert found.id.tolist() == found.query_id.tolist() == [5, 3, 8]
+    found = encoder.search(encoded, table[:3], top_k=1)
+    assert found.id.tolist() == found.query_id.tolist() == [5, 3]
+
+
+def test_only_the_same_catalogue_leaves_an_item_out_of_its_results(embed_run, small):
+    photos = manifest(small[1]).drop_duplicates("image")[["image"]]
+    encoder, ids = taxostack.embed.load(embed_run), ["1", "2", "3"]
+    first, second = photos[:3].assign(id=ids), photos[3:6].assign(id=ids)
+    found = encoder.search(first, first[::-1])
+    assert len(found) == 6 and (found.id != found.query_id).all()
+    assert len(encoder.search(first, second)) == 9
+    assert encoder.search(first[:1], first[:1]).empty
+
+
+def test_unlabelled_photos_shape_the_vectors_but_their_labels_do_not(small, tmp_path):
+    settings, others = SETTINGS | {"max_epochs": 1}, manifest(small[0])
+    given = taxostack.embed.fit(small[1], tmp_path, unlabelled=others, **settings)
+    card = ModelFolder.find(tmp_path).load(EmbedCard)
+    assert card.photos > others.image.nunique() and card.classes <= 12
+    blind = others.drop(columns="label")
+    again = taxostack.embed.fit(small[1], tmp_path, unlabelled=blind, **settings)
+    assert again.space.identity == given.space.identity
+
+
+def test_text_joins_without_labels_and_either_half_can_ask(titled, tmp_path):
+    table = manifest(titled[1]).drop_duplicates("id").drop_duplicates("image").dropna()[:80]
+    write_encoder(tmp_path / "bert", table.title)
+    settings = SETTINGS | {"text_encoder": tmp_path / "bert"}
+    encoder = taxostack.embed.fit(table.drop(columns="label"), tmp_path / "run", **settings)
+    index = encoder.encode(table)
+    both = np.stack(index.vector)
+    for half in (table[["id", "image"]], table[["id", "title"]]):
+        cosines = np.stack(encoder.encode(half).vector) @ both.T
+        assert cosines.diagonal().max() < 0.99 and cosines.diagonal().mean() > cosines.mean() + 0.3
+    found = encoder.search(index, table[["id", "image"]])
+    assert (found.id == found.query_id).sum() > 0.9 * len(table)
+    assert {"teacher", "pooled", "distilled", "backbone"} <= set(encoder.evaluate(table)["mp_at_5"])
+
+
+def test_the_published_recipe_ships_the_relational_student(small, tmp_path):
+    settings = SETTINGS | {"recipe": "published", "backbone": "test_vit", "max_epochs": 1}
+    with pytest.raises(taxostack.UserError, match="needs labelled photos"):
+        taxostack.embed.fit(manifest(small[1])[["image"]], tmp_path, **settings)
+    taxostack.embed.fit(small[1], tmp_path, time_limit="10m", **settings)
+    card = ModelFolder.find(tmp_path).load(EmbedCard)
+    assert card.map_part["distilled"] == card.map_part["relational"] and card.epochs > 0
+
+
+def test_a_classifiers_run_encodes_and_searches(titled_run, titled, tmp_path, cli):
+    table = manifest(titled[1]).drop_duplicates("id").dropna()[:100]
+    table.to_csv(data := tmp_path / "items.csv", index=False)
+    assert (
+        cli("embed", "encode", titled_run, data, "--out", stored := tmp_path / "v.parquet")[0] == 0
+    )
+    assert cli("embed", "search", titled_run, stored, data, "--out", tmp_path / "n.csv")[0] == 0
+    found, label = pd.read_csv(tmp_path / "n.csv", dtype=str), table.set_index("id").label
+    assert len(found) == 5 * len(table) and (found.id != found.query_id).all()
+    assert (found.id.map(label) == found.query_id.map(label)).mean() > 0.25
+    assert len(taxostack.embed.load(titled_run).search(stored, table[["image"]][:2])) == 10
 
 
 def test_search_refuses_another_encoders_vectors(embed_run, small, tmp_path, cli):
-    settings = SETTINGS | {"max_epochs": 1}
-    other = taxostack.embed.fit(small[1], tmp_path / "other", **settings)
+    photos = manifest(small[1]).image.tolist()
+    other = taxostack.embed.fit(photos, tmp_path / "other", dimensions=256, **SETTINGS)
     stored, out = tmp_path / "v.parquet", tmp_path / "found.csv"
     for _ in range(2):
         assert cli("embed", "encode", tmp_path / "other", small[1], "--out", stored)[0] == 0
@@ -141,7 +195,7 @@ def test_search_refuses_another_encoders_vectors(embed_run, small, tmp_path, cli
     ours, theirs = taxostack.embed.load(embed_run).encode(small[1]), other.encode(small[1])
     with pytest.raises(taxostack.UserError, match="another encoder"):
         other.search(pd.concat([theirs, ours]), theirs)
-    with pytest.raises(taxostack.UserError, match="64 dimensions"):
+    with pytest.raises(taxostack.UserError, match="256 dimensions"):
         other.search(theirs.assign(vector=[[1.0]] * len(theirs)), theirs)
 
     pd.read_parquet(stored)[["id", "vector"]].to_parquet(stored)
