@@ -80,7 +80,6 @@ def weights(work: Path, data: Folders, variants: Path, photos: int = 1_200) -> N
         first = np.unique(scanned.photo, return_index=True)[1]
         of_photo = original[scanned.catalog.ids[first]].to_numpy()
         pairs["is_copy"] = of_photo[pairs.one] == of_photo[pairs.other]
-        pairs.to_parquet(folder / "pairs.parquet")
         return pairs
 
     def fitted(pairs: pd.DataFrame, test: dict[str, float]) -> LogisticRegression:

@@ -17,8 +17,15 @@ MOST_RELIGHTING, GAINS_TRIED = 1.2, 11
 # A small photo loses more to compression, so it may differ more. Past these sides it does not.
 SIDES_THAT_MATTER = 64, 192
 # Log odds from the logarithms of `measures`, by `python -m benchmarks.duplicates weights`.
-SAME_SHAPE = {"shade": -5.0, "unmatched": -2.4, "detail": 2.7, "side": -4.0, "constant": 17.0}
-SAME_COLOUR = {"colour": -2.5, "side": -3.5, "constant": 25.1}
+SAME_SHAPE = {
+    "usual_gap": -4.1,
+    "unmatched": -1.8,
+    "area": 1.5,
+    "detail": 1.1,
+    "side": -4.1,
+    "constant": 11.0,
+}
+SAME_COLOUR = {"colour": -2.1, "gap": -1.6, "area": 3.4, "side": -5.4, "constant": 19.3}
 
 
 def copy_scores(measured: pd.DataFrame) -> pd.Series:
@@ -39,16 +46,18 @@ def measures(first: np.ndarray, second: np.ndarray, sides: np.ndarray) -> pd.Dat
     energies, match = _edges(*(shrunk(grey, SIDE // 2) for grey in greys))
     presence = energies / (energies + FAINT_EDGE)
     # A mark adds edges to one photo, so it is enough that the other's are all found.
-    matched = (_total(presence * match) / (_total(presence) + 1e-3)).max(axis=0)
+    matched = _total(presence * match) / (_total(presence) + 1e-3)
     energies, match = _edges(*greys)
     presence = energies / (energies + FAINT_EDGE)
     inner = presence * np.square(OUTLINE / (energies + OUTLINE))
     unmarked = presence.min(axis=0) * match + 1e-6
     gap = _least_gap(_by_cell(one), _by_cell(other), unmarked)
     values = {
-        "unmatched": 1.02 - matched,
+        "unmatched": 1.02 - matched.max(axis=0),
+        "area": 1 + _total(unmarked),
+        "usual_gap": 0.5 + _median(np.abs(gap.mean(axis=1)), presence.min(axis=0) > 0.1),
         "detail": 1 + _total(inner.min(axis=0) * match),
-        "shade": 2 + np.sqrt(_total(unmarked * gap.mean(axis=1) ** 2) / _total(unmarked)),
+        "gap": 2 + np.sqrt(_total(unmarked * gap.mean(axis=1) ** 2) / _total(unmarked)),
         "colour": 1 + _colour_difference(gap, unmarked),
         "side": sides[pairs].clip(*SIDES_THAT_MATTER),
     }
@@ -57,6 +66,12 @@ def measures(first: np.ndarray, second: np.ndarray, sides: np.ndarray) -> pd.Dat
 
 def _total(cells: np.ndarray) -> np.ndarray:
     return cells.sum(axis=(-2, -1))
+
+
+def _median(cells: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Of the cells that count; 255 if none does."""
+    ordered = np.sort(np.where(counted, cells, 255).reshape(-1, CELLS**2))
+    return ordered[np.arange(len(cells)), _total(counted) // 2]
 
 
 def _by_cell(planes: np.ndarray) -> np.ndarray:
