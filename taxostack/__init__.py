@@ -9,6 +9,7 @@ from pipelines.model.predictor import Predictor
 from pipelines.model.teaching import add, rename, undo
 from taxostack import embed
 from taxostack.api import distil, export, fill, fit, load, pseudo_label, review
+from taxostack.cli_duplicates import duplicates
 from taxostack_core.errors import UserError
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "UserError",
     "add",
     "distil",
+    "duplicates",
     "embed",
     "export",
     "fill",

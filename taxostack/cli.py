@@ -30,7 +30,7 @@ from pipelines.model.card import summary_table
 from pipelines.model.loaded import Request
 from pipelines.model.predictor import Predictor
 from pipelines.report.summary import accuracy_table
-from taxostack import api, cli_embed
+from taxostack import api, cli_duplicates, cli_embed
 from taxostack_core import IMPORTED_AT
 from taxostack_core.config import ColumnChanges, Config
 from taxostack_core.errors import UserError
@@ -50,6 +50,7 @@ PREDICTIONS_HEADER = (
 
 app = new_app("Sort a product catalogue into categories.")
 app.add_typer(cli_embed.app, name="embed")
+app.command("duplicates")(cli_duplicates.command)
 
 
 @app.command()
