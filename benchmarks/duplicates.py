@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.embeddings import Folders
 from benchmarks.measure import PEERS, TAXOSTACK, kept, markdown, timed
 from benchmarks.relisting import plant
+from pipelines.duplicates import candidates
 from pipelines.duplicates.candidates import WIDTH, near_pairs
 from pipelines.duplicates.comparison import SAME_COLOUR, SAME_SHAPE
 from pipelines.duplicates.finder import measured_pairs
@@ -96,8 +97,9 @@ def weights(work: Path, data: Folders, variants: Path, photos: int = 1_200) -> N
 
 
 @app.command()
-def search(sizes: list[int], cosine: float = 0.85) -> None:
+def search(sizes: list[int], cosine: float = 0.85, cuttings: int = candidates.CUTTINGS) -> None:
     """Simulated vectors, of which one in a hundred has a copy at the `cosine`."""
+    candidates.CUTTINGS = cuttings
     random, spread = np.random.default_rng(0), np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.4
 
     def drawn(count: int) -> np.ndarray:

@@ -105,7 +105,7 @@ def _search(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
     columns = (sides[:, :, None] @ matrices).reshape(pairs, 2, count, -1)
     fits = rows.reshape(pairs, 1, count, -1) @ columns.swapaxes(2, 3) / spreads[:, None]
     down, across = np.divmod(fits.reshape(pairs, 2, -1).argmax(axis=2), count)
-    found = np.stack([windows[down], windows[across]], axis=2) / np.float32([1, MIDDLE])
+    found = np.stack([windows[down], windows[across]], axis=2) / np.array([1, MIDDLE], np.float32)
     found[:, 1, 1, 1] *= -1
     return found
 
@@ -115,7 +115,7 @@ def _overlap(placing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre, length = placing[..., 0], placing[..., 1]
     low, high = (np.clip(centre + side * np.abs(length), -0.5, 0.5) for side in (-0.5, 0.5))
     shared = np.stack([(low + high) / 2, high - low], axis=-1)
-    return shared, (shared - placing * np.float32([1, 0])) / length[..., None]
+    return shared, (shared - placing * np.array([1, 0], np.float32)) / length[..., None]
 
 
 def _refined(first: np.ndarray, second: np.ndarray, placing: np.ndarray, side: int) -> np.ndarray:

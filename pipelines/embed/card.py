@@ -11,8 +11,8 @@ DISTILLED = "distilled"
 
 
 def _card_of_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    text = {"details": {}, "text_encoder": None, "text_map_part": {}, "text_weight": 0}
-    return old | text | {"notes": []}
+    text = {"text_encoder": None, "text_weight": 0}
+    return {**old, **text, "details": {}, "text_map_part": {}, "notes": []}
 
 
 class EmbedCard(StoredCard):
