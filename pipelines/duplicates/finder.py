@@ -118,7 +118,9 @@ def grouped(scanned: Scan, matches: pd.DataFrame) -> Duplicates:
     uses = uses[(uses.users > 1) & ~is_placeholder]
     group = linked(len(catalog), uses.item.to_numpy(), uses.picture.to_numpy())
     members = uses.drop_duplicates("item").assign(group=lambda rows: group[rows.item])
-    members["weakest"] = -members.groupby("group").score.transform("min")
+    # One doubtful match can join two sets of exact copies, whose own scores would hide it.
+    doubts = uses.picture.map(matches.score.groupby(picture[matches.one]).min()).fillna(1)
+    members["weakest"] = -members.group.map(doubts.groupby(group[uses.item]).min())
     members = members.sort_values(["weakest", "group", "item"], ignore_index=True)
     members["group"] = pd.factorize(members.group)[0] + 1
     return Duplicates(

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,10 @@ from PIL import Image, ImageDraw, ImageOps
 
 import taxostack
 from pipelines.duplicates import candidates
+from pipelines.duplicates.finder import grouped
 from pipelines.duplicates.placeholders import placeholder_pictures
 from taxostack_core.config import Backbone, DetailColumns
+from taxostack_core.data.catalog import Catalog
 from taxostack_core.data.details import Details
 from taxostack_core.numeric.vectors import unit_length
 from tests.support import noise
@@ -133,3 +137,12 @@ def test_a_failed_download_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr("timm.create_model", lambda *_, **__: 1 / 0)
     with pytest.raises(taxostack.UserError, match="Cannot get the pretrained weights"):
         taxostack.duplicates(listed(tmp_path, {"a": product(0)}))
+
+
+def test_a_group_is_as_certain_as_its_weakest_match():
+    catalog = Catalog.of_uploads([[b""]] * 6, list("abcdef"))
+    scanned = SimpleNamespace(catalog=catalog, photo=np.array([0, 0, 1, 1, 2, 3]), pixels=range(4))
+    matches = pd.DataFrame({"one": [0, 2], "other": [1, 3], "score": [0.6, 0.9]})
+    found = grouped(scanned, matches).table()
+    assert "".join(found.id) == "efabcd" and found.score.tolist() == [0.9, 0.9, 1, 1, 1, 1]
+    assert grouped(scanned, matches[:0]).table().group.tolist() == [1, 1, 2, 2]
