@@ -21,7 +21,9 @@ def duplicates(
     from pipelines.duplicates.page import require_harmless_results, write_results
 
     if out is not None:
-        require_harmless_results(Path(out), [data] if isinstance(data, str | os.PathLike) else [])
+        require_harmless_results(
+            Path(out), [Path(data)] if isinstance(data, str | os.PathLike) else []
+        )
     names = ColumnNames().changed(**{**(columns or {}), "number": ()})
     found = find_duplicates(read_catalog(data, names, labelled=False, details=None))
     if out is not None:

@@ -39,7 +39,7 @@ class Features:
 
     @property
     def has_text(self) -> np.ndarray:
-        return self.sentences.any(axis=1)
+        return np.asarray(self.sentences.any(axis=1))
 
 
 @dataclass(frozen=True)
