@@ -111,7 +111,6 @@ def review(
     """Serve the review page on loopback, until interrupted."""
     require_web_extra()
     from pipelines.review.session import Session
-
     from taxostack.web.review import serve_review
 
     serve_review(Session(run, data, precision, columns), port)

@@ -53,11 +53,11 @@ class _Painter:
         return f"{self.folder.name}/{name}"
 
 
-def _listing(label: str, random: np.random.Generator) -> dict[str, str]:
-    """A title often leaves out the colour or the shape."""
+def _listing(label: str, random: np.random.Generator, care: float = 1) -> dict[str, str]:
+    """A title often leaves out the shape or the colour. With more `care`, more have the colour."""
     shape, _, colour, _ = label.split()
     words = [
-        random.choice(COLOUR_WORDS[colour]) if random.random() < 0.4 else "plain",
+        random.choice(COLOUR_WORDS[colour]) if random.random() < 0.4 * care else "plain",
         random.choice(MATERIALS),
         random.choice(SHAPE_WORDS[shape]) if random.random() < 0.7 else "ornament",
         f"no. {random.integers(100, 1000)}",
@@ -104,8 +104,11 @@ def draw_catalogue(
 
 def write_export(train: Path, test: Path, path: Path) -> None:
     """Both as one Shopify export, in which the test items have no category."""
-    table = pd.concat([pd.read_csv(train), pd.read_csv(test).assign(label="")])
-    table = table.sort_values("id", kind="stable")
+    known, random = pd.read_csv(train), np.random.default_rng(0)
+    table = pd.concat([known, pd.read_csv(test)]).sort_values("id", kind="stable")
+    table = table.reset_index(drop=True)
+    table["title"] = [_listing(label, random, care=2)["title"] for label in table.label]
+    table["label"] = table.label.where(table.id.isin(known.id), "")
     table.loc[table.id.duplicated().to_numpy(), ["title", "label", "price"]] = ""
     columns = {
         "Handle": "item-" + table.id.astype(str),

@@ -30,9 +30,9 @@ class Display:
             note = "This precision cannot be shown yet, so every fifth item is drawn at random. "
             note += f"{fair:,} of those are labelled. "
             if fair < FAIR_LABELS_TO_FIT and not session.model.card.held_out_part:
-                note += f"From {FAIR_LABELS_TO_FIT}, `taxostack fit` can measure precision."
+                note += f"From {FAIR_LABELS_TO_FIT}, a new fit can measure precision."
             else:
-                note += "Run `taxostack fit` again to measure precision with them."
+                note += "The next fit will count them."
         return {
             "waiting": {name: len(queue.waiting) for name, queue in session.queues.items()},
             "unscored": session.scoring.unscored,
