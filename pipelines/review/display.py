@@ -59,7 +59,6 @@ class Display:
         catalog, choices, labels = queue.catalog, queue.choices, queue.labels
         details, taxonomy = catalog.details, self.session.model.taxonomy
         scores = choices.scores[item]
-        has_opinion = queue is not self.session.scoring.queue or scores[0] > scores[1]
         named = {
             labels[c]: float(s)
             for c, s in zip(choices.classes[item], scores, strict=True)
@@ -67,7 +66,7 @@ class Display:
         }
         codes = (
             dict(zip(taxonomy.codes(named).tolist(), named.values(), strict=True))
-            if has_opinion
+            if queue.has_choices
             else {}
         )
         title, text = details.titles[item], details.texts[item]

@@ -21,6 +21,8 @@ class Queue:
         self.choices = TopK.empty(len(catalog))
         # The class names that `choices` are coded by.
         self.labels: list[str] = []
+        # False while a model of photos has had no label, and so can only guess.
+        self.has_choices = True
         self.reasons = np.full(len(catalog), "", object)
         self.vectors = np.zeros((len(catalog), 0), np.float16)
         self.is_done = np.zeros(len(catalog), bool)
@@ -65,9 +67,9 @@ class Queue:
         return [*items, *again[np.isin(again, waiting)].tolist()][:count]
 
     def like(self, item: int, count: int) -> list[int]:
-        """It comes first. Where the model has an opinion of it, they all have its best class."""
+        """It comes first. If there are choices, all have its best class."""
         others = self.waiting[self.waiting != item]
-        if self.choices.scores[item, 0] > self.choices.scores[item, 1]:
+        if self.has_choices:
             others = others[self.choices.best[others] == self.choices.best[item]]
         likeness = self.vectors[others].astype(np.float32) @ self.vectors[item].astype(np.float32)
         nearest = np.lexsort((-self.choices.scores[others, 0], -likeness))

@@ -40,6 +40,7 @@ class Scoring:
             self.decided.top[np.arange(len(self.usable))],
             list(model.taxonomy.labels),
         )
+        self.queue.has_choices = bool(model.card.text or model.index.class_counts.any())
         self.version += 1
 
     def step(self) -> bool:
