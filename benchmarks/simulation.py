@@ -46,11 +46,11 @@ class Simulated:
     observed: Observed
     labels: np.ndarray
 
-    def take(self, items: np.ndarray) -> "Simulated":
+    def take(self, items: np.ndarray) -> Simulated:
         return Simulated(self.observed.take(items), self.labels[items])
 
     @staticmethod
-    def load(path: Path) -> "Simulated":
+    def load(path: Path) -> Simulated:
         """From `write_arrays(path, flatten(simulated))`."""
         arrays = nest(read_arrays(path))
         observed, labels = arrays["observed"], arrays["labels"]

@@ -149,7 +149,7 @@ class Body(nn.Module):
             trained = [any(p.requires_grad for p in s.parameters()) for s in self.net.stages]
             self.split = trained[:-1].count(False)
 
-    def train(self, mode: bool = True) -> "Body":
+    def train(self, mode: bool = True) -> Body:
         super().train(mode)
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:

@@ -39,9 +39,10 @@ def _affine(layer: nn.Linear) -> Affine:
 
 
 class _SafeArcFaceLoss(ArcFaceLoss):
-    def get_angles(self, cosines: Tensor) -> Tensor:
+    @staticmethod
+    def get_angles(cosine_of_target_classes: Tensor) -> Tensor:
         """The library's arccosine has an infinite slope at a cosine of exactly 1."""
-        return torch.acos(cosines.clamp(-1 + 1e-6, 1 - 1e-6))
+        return torch.acos(cosine_of_target_classes.clamp(-1 + 1e-6, 1 - 1e-6))
 
 
 class ArcFace(Task):
@@ -71,15 +72,11 @@ class ArcFace(Task):
         self.dropout, self.norm = nn.Dropout(DROPOUT), nn.BatchNorm1d(width)
         self.norm.weight.data = torch.tensor(kept)
         self.norm.running_var = torch.tensor((spread * STARTING_SCALE) ** 2)
-        # The library takes its margin in degrees.
-        self.loss = _SafeArcFaceLoss(
-            class_count, width, margin=math.degrees(MARGIN_RADIANS), scale=SCALE
-        )
+        self.loss = _SafeArcFaceLoss(class_count, width, margin=MARGIN_RADIANS, scale=SCALE)
         means = np.zeros((class_count, width), np.float32)
         np.add.at(means, labels, unit_length(projected / np.maximum(spread, 1e-6) * kept))
-        self.loss.W.data = self.loss.W.data * 0.01 + torch.tensor(unit_length(means).T) * math.sqrt(
-            width
-        )
+        centres = torch.tensor(unit_length(means)) * math.sqrt(width)
+        self.loss.weight.data = centres + 0.01 * torch.randn_like(centres)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         head = [*self.linear.parameters(), *self.norm.parameters(), *self.loss.parameters()]

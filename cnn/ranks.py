@@ -11,14 +11,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from taxostack_core.runtime.clock import OutOfTime
 
-Value = TypeVar("Value")
 CLOCK_READINGS = 200  # So a limit is passed by about half a percent at most.
 
 
@@ -60,7 +59,7 @@ def together() -> Iterator[None]:
         _are_together.reset(before)
 
 
-def from_leader(value: Value) -> Value:
+def from_leader[Value](value: Value) -> Value:
     if world_size() == 1:
         return value
     from accelerate.utils import broadcast_object_list
@@ -69,7 +68,7 @@ def from_leader(value: Value) -> Value:
     return shared
 
 
-def from_all(value: Value) -> list[Value]:
+def from_all[Value](value: Value) -> list[Value]:
     if world_size() == 1:
         return [value]
     from accelerate.utils import gather_object
@@ -117,7 +116,7 @@ class SharedClock:
 
 
 @together()
-def lead(work: Callable[[Any], Value], job: object) -> Value:
+def lead[Value](work: Callable[[Any], Value], job: object) -> Value:
     from_leader((work, job))
     return work(job)
 

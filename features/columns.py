@@ -48,7 +48,7 @@ class FeatureTable:
     values: np.ndarray
 
     @staticmethod
-    def of(columns: FeatureColumns, rows: slice = slice(None)) -> "FeatureTable":
+    def of(columns: FeatureColumns, rows: slice = slice(None)) -> FeatureTable:
         values = np.array([column.values[rows] for column in columns.values()], np.float32)
         return FeatureTable({name: column.monotone for name, column in columns.items()}, values.T)
 
@@ -56,13 +56,13 @@ class FeatureTable:
     def names(self) -> list[str]:
         return list(self.monotone)
 
-    def __getitem__(self, rows: slice) -> "FeatureTable":
+    def __getitem__(self, rows: slice) -> FeatureTable:
         return FeatureTable(self.monotone, self.values[rows])
 
-    def beside(self, other: "FeatureTable") -> "FeatureTable":
+    def beside(self, other: FeatureTable) -> FeatureTable:
         return FeatureTable(self.monotone | other.monotone, np.hstack([self.values, other.values]))
 
-    def spread_after(self, columns: FeatureColumns, rows: np.ndarray) -> "FeatureTable":
+    def spread_after(self, columns: FeatureColumns, rows: np.ndarray) -> FeatureTable:
         """`columns`, then these rows of this table, at about the speed of copying index."""
         before, monotone = len(columns), FeatureTable.of(columns, slice(0)).monotone | self.monotone
         padded = np.empty((len(self.values), len(monotone)), np.float32)

@@ -22,7 +22,7 @@ class Corrections:
     classes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     is_own: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
-    def then(self, later: "Corrections") -> "Corrections":
+    def then(self, later: Corrections) -> Corrections:
         """A photo keeps its latest label as an item's own, or failing that its latest."""
         hashes = np.append(self.hashes, later.hashes)
         is_own = np.append(self.is_own, later.is_own)

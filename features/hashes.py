@@ -21,7 +21,7 @@ class HashTable:
     @staticmethod
     def count(
         hashes: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None
-    ) -> "HashTable":
+    ) -> HashTable:
         order = _ascending(hashes)
         hashes, classes = hashes.take(order), classes.take(order)
         counts = np.ones(len(order), np.int32) if weights is None else weights.take(order)
@@ -37,7 +37,7 @@ class HashTable:
         rows = rows.take(order)
         return HashTable(hashes.take(rows), classes.take(rows), counts.take(order).astype(np.int32))
 
-    def merged(self, other: "HashTable") -> "HashTable":
+    def merged(self, other: HashTable) -> HashTable:
         columns = zip(vars(self).values(), vars(other).values(), strict=True)
         return HashTable.count(*map(np.concatenate, columns))
 

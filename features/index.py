@@ -38,7 +38,7 @@ class EvidenceChoice(BaseModel):
     sources: list[Annotated[str, AfterValidator(_registered)]]
 
     @staticmethod
-    def of(settings: EvidenceSettings) -> "EvidenceChoice":
+    def of(settings: EvidenceSettings) -> EvidenceChoice:
         sources = [name for name in SOURCES if getattr(settings, name, True)]
         return EvidenceChoice(settings=settings, sources=sources)
 
@@ -60,7 +60,7 @@ class LabelIndex:
     @staticmethod
     def fit(
         items: Observed, labels: np.ndarray, taxonomy: Taxonomy, choice: EvidenceChoice
-    ) -> "LabelIndex":
+    ) -> LabelIndex:
         photo_labels = labels.repeat(np.diff(items.offsets))
         real = items.photo >= 0
         photos = (
@@ -75,7 +75,7 @@ class LabelIndex:
             {name: SOURCES[name].fit(items, labels) for name in choice.sources},
         )
 
-    def merged(self, other: "LabelIndex") -> "LabelIndex":
+    def merged(self, other: LabelIndex) -> LabelIndex:
         """`other` may know further classes."""
         grown = np.pad(self.class_counts, (0, len(other.class_counts) - len(self.class_counts)))
         return LabelIndex(
@@ -87,7 +87,7 @@ class LabelIndex:
             {name: source.merged(other.sources[name]) for name, source in self.sources.items()},
         )
 
-    def corrected(self, corrections: Corrections) -> "LabelIndex":
+    def corrected(self, corrections: Corrections) -> LabelIndex:
         table = self.hash_table
         classes = corrections.of_photos(table.hashes, table.classes)
         banks = {
@@ -114,7 +114,7 @@ class LabelIndex:
         return flatten(vars(self) | {"sources": None} | self.sources)
 
     @staticmethod
-    def from_arrays(arrays: Arrays, taxonomy: Taxonomy, choice: EvidenceChoice) -> "LabelIndex":
+    def from_arrays(arrays: Arrays, taxonomy: Taxonomy, choice: EvidenceChoice) -> LabelIndex:
         parts = nest(arrays)
         banks = {space: Bank(**bank) for space, bank in parts.get("banks", {}).items()}
         hash_table = HashTable(**parts["hash_table"])

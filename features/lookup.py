@@ -20,12 +20,12 @@ class Lookup:
     hashes: TopK
     neighbours: dict[str, TopK]
 
-    def take(self, items: np.ndarray) -> "Lookup":
+    def take(self, items: np.ndarray) -> Lookup:
         offsets, rows = ragged.select(self.offsets, items)
         return Lookup(offsets, self.hashes[rows], {s: n[rows] for s, n in self.neighbours.items()})
 
     @staticmethod
-    def concatenate(parts: Sequence["Lookup"]) -> "Lookup":
+    def concatenate(parts: Sequence[Lookup]) -> Lookup:
         return Lookup(
             ragged.offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
             TopK.concatenate([part.hashes for part in parts]),

@@ -29,13 +29,13 @@ class Bank:
     @staticmethod
     def sample(
         vectors: np.ndarray, photo: np.ndarray, classes: np.ndarray, hashes: np.ndarray
-    ) -> "Bank":
+    ) -> Bank:
         pairs, first = np.unique(pair_keys(photo, classes), return_index=True)
         photo, classes = split_keys(pairs)
         kept = ragged.sample_evenly(classes, BANK_SIZE)
         return Bank(vectors[photo[kept]].astype(np.float16), classes[kept], hashes[first[kept]])
 
-    def merged(self, other: "Bank") -> "Bank":
+    def merged(self, other: Bank) -> Bank:
         """Rows keep their places, and a photo is not held twice for one class."""
         new = ~HashTable.count(self.hashes, self.classes).holds(other.hashes, other.classes)
         columns = zip(self.columns(), other.columns(), strict=True)

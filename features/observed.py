@@ -31,7 +31,7 @@ class Observed:
     scores: dict[str, TopK] = field(default_factory=dict)
 
     @staticmethod
-    def of(catalog: Catalog, hashes: np.ndarray, photo: np.ndarray) -> "Observed":
+    def of(catalog: Catalog, hashes: np.ndarray, photo: np.ndarray) -> Observed:
         rows = catalog.row_offsets, catalog.row_keys(hashes), catalog.with_stand_ins(photo, -1)
         return Observed(*rows, catalog.id_numbers(strict=False), catalog.columns, catalog.details)
 
@@ -39,7 +39,7 @@ class Observed:
         return len(self.offsets) - 1
 
     @staticmethod
-    def concatenate(parts: Sequence["Observed"]) -> "Observed":
+    def concatenate(parts: Sequence[Observed]) -> Observed:
         """Either all the items have photos, or none does."""
         first = parts[0]
         starts = ragged.offsets_of([part.photo.max() + 1 for part in parts])
@@ -59,7 +59,7 @@ class Observed:
             },
         )
 
-    def take(self, items: np.ndarray) -> "Observed":
+    def take(self, items: np.ndarray) -> Observed:
         offsets, rows = ragged.select(self.offsets, items)
         return replace(
             self,

@@ -27,7 +27,7 @@ class TargetRates:
     rates: np.ndarray
 
     @staticmethod
-    def learn(keys: np.ndarray, target: np.ndarray, probability: np.ndarray) -> "TargetRates":
+    def learn(keys: np.ndarray, target: np.ndarray, probability: np.ndarray) -> TargetRates:
         """A pair's surplus also counts, negated, for the reverse pair.
 
         Otherwise "when A leads it is B" and "when B leads it is A" could both be learnt, which

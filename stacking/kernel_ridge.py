@@ -33,7 +33,7 @@ class Landmarks:
     dense: np.ndarray
 
     @staticmethod
-    def of(rows: Rows) -> "Landmarks":
+    def of(rows: Rows) -> Landmarks:
         return Landmarks(
             None if rows.sparse is None else rows.sparse.T.tocsr(), rows.dense.T.copy()
         )

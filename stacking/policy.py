@@ -34,7 +34,7 @@ class Answer:
     inputs: np.ndarray
     hash_disagrees: np.ndarray
 
-    def __getitem__(self, items: np.ndarray) -> "Answer":
+    def __getitem__(self, items: np.ndarray) -> Answer:
         return Answer(self.top[items], self.inputs[items], self.hash_disagrees[items])
 
 
@@ -48,12 +48,12 @@ class Truth:
     clump: np.ndarray
 
     @staticmethod
-    def stored(arrays: dict[str, np.ndarray]) -> "Truth":
+    def stored(arrays: dict[str, np.ndarray]) -> Truth:
         """Format 1 has no clumps, so each of its groups counts as one."""
         groups, views = arrays["groups"], arrays["view"].max() + 1
         return Truth(**{"clump": np.bincount(groups)[groups] / views} | arrays)
 
-    def __getitem__(self, items: np.ndarray) -> "Truth":
+    def __getitem__(self, items: np.ndarray) -> Truth:
         return Truth(*(values[items] for values in vars(self).values()))
 
     def effective_count(self, correct: np.ndarray) -> float:

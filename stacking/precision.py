@@ -32,10 +32,10 @@ class Answers:
     is_novel: np.ndarray
 
     @staticmethod
-    def of_known(top: TopK) -> "Answers":
+    def of_known(top: TopK) -> Answers:
         return Answers(top, np.full(len(top), SURELY_KNOWN), np.zeros(len(top), bool))
 
-    def __getitem__(self, items: np.ndarray) -> "Answers":
+    def __getitem__(self, items: np.ndarray) -> Answers:
         return Answers(self.top[items], self.known_odds[items], self.is_novel[items])
 
 

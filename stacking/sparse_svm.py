@@ -31,7 +31,7 @@ class SparseLinear:
     def __call__(self, rows: Sparse) -> np.ndarray:
         return (rows @ self.weights).toarray() + self.bias
 
-    def extended(self, rows: Sparse, labels: np.ndarray, class_count: int) -> "SparseLinear":
+    def extended(self, rows: Sparse, labels: np.ndarray, class_count: int) -> SparseLinear:
         """The smallest change that puts these rows near their margins. There may be new classes."""
         from scipy.sparse import csr_array
 
@@ -89,7 +89,7 @@ def _rivals(rows: Sparse, labels: np.ndarray, class_count: int) -> list[np.ndarr
 
     entries = np.ones(len(labels)), (labels, np.arange(len(labels)))
     sums = csr_array(entries, shape=(class_count, len(labels))) @ rows
-    spans = map(slice, sums.indptr[:-1], sums.indptr[1:])
+    spans = map(slice, sums.indptr[:-1], sums.indptr[1:], strict=True)
     tops = [_largest(sums.indices[span], sums.data[span], CENTROID_WEIGHTS) for span in spans]
     centroids = unit_rows(_stacked(tops, rows.shape[1])).T.tocsr()
     near = [

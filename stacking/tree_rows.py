@@ -24,7 +24,7 @@ class TreeRows:
     @staticmethod
     def of(
         table: np.ndarray, target: np.ndarray, known: np.ndarray, monotone: np.ndarray, seed: int
-    ) -> "TreeRows":
+    ) -> TreeRows:
         """Most rows of a large table are easy, and a weighted sample of those teaches as much."""
         rows, weight = np.flatnonzero(known), None
         if len(rows) > LARGE_TABLE_ROWS:

@@ -50,7 +50,7 @@ def fill(
     precision: float = 0.95,
     config: ConfigSource = None,
     **settings: Any,
-) -> "Filled":
+) -> Filled:
     """Write the table `data` to `out`, with its blank categories filled where that is safe."""
     started = time.time()
     from pipelines.fill import fill as fill_blanks

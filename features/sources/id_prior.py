@@ -23,16 +23,16 @@ class IdPrior(EvidenceSource):
     classes: np.ndarray
 
     @classmethod
-    def fit(cls, items: Observed, labels: np.ndarray) -> "IdPrior":
+    def fit(cls, items: Observed, labels: np.ndarray) -> IdPrior:
         numbered = items.id_numbers >= 0
         return cls.sort(items.id_numbers[numbered], labels[numbered])
 
     @staticmethod
-    def sort(ids: np.ndarray, classes: np.ndarray) -> "IdPrior":
+    def sort(ids: np.ndarray, classes: np.ndarray) -> IdPrior:
         order = np.argsort(ids, kind="stable")
         return IdPrior(ids[order], classes[order])
 
-    def merged(self, other: "IdPrior") -> "IdPrior":
+    def merged(self, other: IdPrior) -> IdPrior:
         return IdPrior.sort(np.append(self.ids, other.ids), np.append(self.classes, other.classes))
 
     def columns(self, candidates: Candidates, query: Query) -> FeatureColumns:

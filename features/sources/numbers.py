@@ -28,11 +28,11 @@ class NumberEvidence(EvidenceSource):
     moments: np.ndarray
 
     @classmethod
-    def fit(cls, items: Observed, labels: np.ndarray) -> "NumberEvidence":
+    def fit(cls, items: Observed, labels: np.ndarray) -> NumberEvidence:
         return cls.of(items.details.numbers, labels)
 
     @classmethod
-    def of(cls, numbers: np.ndarray, labels: np.ndarray) -> "NumberEvidence":
+    def of(cls, numbers: np.ndarray, labels: np.ndarray) -> NumberEvidence:
         moments = np.zeros((3, labels.max(initial=0) + 1, numbers.shape[1]))
         for column, values in enumerate(on_log_scale(numbers).T):
             known = ~np.isnan(values)
@@ -44,7 +44,7 @@ class NumberEvidence(EvidenceSource):
         more = max(class_count - self.moments.shape[1], 0)
         return np.pad(self.moments, ((0, 0), (0, more), (0, 0)))
 
-    def merged(self, other: "NumberEvidence") -> "NumberEvidence":
+    def merged(self, other: NumberEvidence) -> NumberEvidence:
         class_count = max(self.moments.shape[1], other.moments.shape[1])
         return NumberEvidence(self.padded(class_count) + other.padded(class_count))
 

@@ -22,11 +22,11 @@ class TitleEvidence(EvidenceSource):
     counts: np.ndarray
 
     @classmethod
-    def fit(cls, items: Observed, labels: np.ndarray) -> "TitleEvidence":
+    def fit(cls, items: Observed, labels: np.ndarray) -> TitleEvidence:
         titled = items.details.has_text
         return cls(**vars(HashTable.count(items.details.title_keys[titled], labels[titled])))
 
-    def merged(self, other: "TitleEvidence") -> "TitleEvidence":
+    def merged(self, other: TitleEvidence) -> TitleEvidence:
         return TitleEvidence(**vars(HashTable(**vars(self)).merged(HashTable(**vars(other)))))
 
     def _seen(self, query: Query) -> TopK:

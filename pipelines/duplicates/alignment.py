@@ -58,7 +58,9 @@ def align(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray
         for _ in range(steps):
             placings = _refined(one, other, placings, side)
         if starts > 1:
-            fits = _edge_fit(*map(resampled, (one, other), _overlap(placings), (side, side)))
+            fits = _edge_fit(
+                *map(resampled, (one, other), _overlap(placings), (side, side), strict=True)
+            )
             better = 2 * np.arange(len(fits) // 2) + fits.reshape(-1, 2).argmax(axis=1)
             is_hopeful = fits.reshape(-1, starts).max(axis=1) >= LEAST_EDGE_FIT
             pairs, placings = pairs[is_hopeful], placings[better[is_hopeful.repeat(starts // 2)]]

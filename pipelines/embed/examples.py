@@ -29,11 +29,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> Examples:
         columns = self.labels, self.data_set, self.item, self.texts
         return Examples(Subset(self.pixels, rows), *(column[rows] for column in columns))
 
-    def then(self, other: "Examples") -> "Examples":
+    def then(self, other: Examples) -> Examples:
         names = "labels", "data_set", "item", "texts"
         columns = (np.append(getattr(self, name), getattr(other, name)) for name in names)
         return Examples(Chained(self.pixels, other.pixels), *columns)

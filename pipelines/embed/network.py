@@ -53,7 +53,7 @@ class Network:
     @staticmethod
     def untrained(
         run: Run, config: EmbedConfig, device: TorchDevice, spec: Backbone, side: int
-    ) -> "Network":
+    ) -> Network:
         seed_weights(config.seed)
         # A ConvNeXt's output can be cached only between stages.
         is_cut = spec.name.startswith("convnext") and config.recipe != "published"
@@ -88,7 +88,7 @@ class Network:
         unit = self.run.unit("features", self.graph, inputs.key, version=1)
         return np.load(unit.ensure(build) / "features.npy")
 
-    def tuned(self, examples: Examples, deadline: Deadline, is_delayed: bool) -> "Network":
+    def tuned(self, examples: Examples, deadline: Deadline, is_delayed: bool) -> Network:
         """`examples.pixels` are from `cached`."""
         body, settings = copy.deepcopy(self.body), self.config.model_dump(include=TUNING_SETTINGS)
         inputs = examples.pixels.key, examples.labels, examples.data_set, is_delayed

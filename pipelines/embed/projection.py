@@ -50,7 +50,7 @@ class Projection:
     text: Affine | None = None
     text_weight: float = 0
 
-    def then(self, after: Affine) -> "Projection":
+    def then(self, after: Affine) -> Projection:
         text = self.text.then(after) if self.text else None
         return Projection(self.photo.then(after), text, self.text_weight)
 

@@ -99,14 +99,14 @@ class _Fit:
         sets = [s if _is_labelled(s) else s.take(s.thinned(limit)) for s in sets]
         sets = self._affordable(sets)
         chosen = [examples.thinned(limit) for examples in sets]
-        sample = reduce(Examples.then, map(Examples.take, sets, chosen))
+        sample = reduce(Examples.then, map(Examples.take, sets, chosen, strict=True))
         encoder, sentences = encode_texts(self.run, config, sample.texts)
         viewed = ragged.sample(len(sample), min(int(VIEWS_PER_PHOTO * len(sample)) + 1, MOST_VIEWS))
         # An unlabelled photo meets only one network, but the cache lets a fit resume.
         sources = [*(s.pixels for s in sets), Views(Subset(sample.pixels, viewed))]
         share = config.cache_gb / sum(map(len, sources))
         *cached, views = (untrained.cached(source, share * len(source)) for source in sources)
-        inputs = list(map(Subset, cached, chosen))
+        inputs = list(map(Subset, cached, chosen, strict=True))
 
         def features(network: Network, sources: Sequence[RowSource]) -> Features:
             photos = np.vstack([network.features(source) for source in sources])

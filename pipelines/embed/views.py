@@ -25,7 +25,9 @@ class Views:
         return len(self.source)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack(list(map(_altered, self.source[rows], map(np.random.default_rng, rows))))
+        return np.stack(
+            list(map(_altered, self.source[rows], map(np.random.default_rng, rows), strict=True))
+        )
 
 
 def _altered(square: np.ndarray, random: np.random.Generator) -> np.ndarray:

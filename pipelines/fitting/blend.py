@@ -42,7 +42,7 @@ class BlendFit:
         some = self._sample(known, PRODUCT_ITEMS)
         return max(some._product(), mean, plain, key=some._right)
 
-    def _sample(self, known: np.ndarray, limit: int) -> "BlendFit":
+    def _sample(self, known: np.ndarray, limit: int) -> BlendFit:
         items = np.flatnonzero(known)[ragged.sample(int(known.sum()), limit)]
         return replace(self, views=[v.take(items) for v in self.views], labels=self.labels[items])
 

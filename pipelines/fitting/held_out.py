@@ -69,7 +69,7 @@ class HeldOut:
     problem: Problem
 
     @staticmethod
-    def load(folder: Path) -> "HeldOut":
+    def load(folder: Path) -> HeldOut:
         arrays, facts = nest(read_arrays(folder / "cases")), read_json(folder / "facts.json")
         lookup, strangers = arrays["lookup"], arrays["strangers"]
         neighbours = {space: TopK(**top) for space, top in lookup.get("neighbours", {}).items()}

@@ -52,7 +52,7 @@ class Level1(StoredCard):
     renames: tuple[Rename, ...] = ()
 
     @staticmethod
-    def of(run: Run) -> "Level1":
+    def of(run: Run) -> Level1:
         return Level1.migrated(run.recorded("level1", "python -m pipelines.level1"))
 
     @property
@@ -63,7 +63,7 @@ class Level1(StoredCard):
         items = Items.load(run, self.items)
         return TrainingSet(run, self.config, self.plan, items, self.trunks, text=self.text)
 
-    def of_modality(self, name: str) -> "Level1":
+    def of_modality(self, name: str) -> Level1:
         """As the stack of that modality meets it. All but the commonest get a small one."""
         place, stack = self.modalities.index(name), self.config.stack
         if place:

@@ -81,7 +81,7 @@ class _Head:
         return sparse_arrays(self.landmarks.sparse) | own
 
     @staticmethod
-    def of(arrays: Arrays) -> "_Head":
+    def of(arrays: Arrays) -> _Head:
         landmarks = Landmarks(sparse_of(arrays), arrays["dense"])
         return _Head(landmarks, arrays["quantiles"], arrays["weights"])
 

@@ -34,7 +34,7 @@ class MemberFit:
     One more may follow, for the items of classes that were held out whole.
     """
 
-    card: "Member"
+    card: Member
     scores: list[TopK]
     # Unit vectors of the distinct photos, from each block's fit and then from the final one.
     vectors: Iterable[np.ndarray] = ()

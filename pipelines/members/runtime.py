@@ -20,7 +20,7 @@ from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine
 from taxostack_core.runtime.processes import kept_with_torch_isolated
 from taxostack_core.runtime.progress import progress
-from taxostack_core.runtime.threads import Job, Result, overlapped
+from taxostack_core.runtime.threads import overlapped
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
 
@@ -77,7 +77,7 @@ class Runtime:
         text: TextCard | None,
         parts: Parts,
         device: Device,
-        warm: "Runtime | None" = None,
+        warm: Runtime | None = None,
     ) -> None:
         """`warm` served an earlier version of the model, and lends its networks and outputs."""
         self._text = TextModel(text, parts) if text else None
@@ -102,7 +102,9 @@ class Runtime:
                 self._encoders[graph] = open_encoder(graph, self._parts, self._device)
             return self._encoders[graph]
 
-    def each(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    def each[Job, Result](
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         """For jobs that run the networks. A CPU is kept busy by one at a time."""
         return overlapped(work, jobs) if wants_torch(self._device) else map(work, jobs)
 

@@ -133,7 +133,7 @@ class _Examples:
         self.landmarks = Landmarks.of(_rows(self.features))
 
     @staticmethod
-    def of(arrays: Arrays) -> "_Examples":
+    def of(arrays: Arrays) -> _Examples:
         features = TextFeatures(sparse_of(arrays), arrays["vectors"].astype(np.float32))
         return _Examples(features, arrays["labels"], arrays.get("weights"))
 
@@ -142,7 +142,7 @@ class _Examples:
         weights = {} if self.weights is None else {"weights": self.weights}
         return sparse_arrays(self.features.ngrams) | own | weights
 
-    def take(self, rows: np.ndarray) -> "_Examples":
+    def take(self, rows: np.ndarray) -> _Examples:
         features = TextFeatures(self.features.ngrams[rows], self.features.sentences[rows])
         return _Examples(features, self.labels[rows])
 

@@ -113,7 +113,7 @@ def evaluate(
             items=len(catalog),
             views=list(views),
             layers={name: [right[name][v].mean() for v in views.values()] for name in right},
-            expected=[estimate(correct[v].mean(), v.sum()) for v in views.values()],
+            expected=[estimate(correct[v].mean(), int(v.sum())) for v in views.values()],
             coverage=[coverage(precision) for precision in sorted({*TARGETS, target})],
             notes=notes,
         )

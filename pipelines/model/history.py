@@ -36,7 +36,7 @@ class History:
     entries: list[Entry]
 
     @staticmethod
-    def of(run: Run) -> "History":
+    def of(run: Run) -> History:
         path = run.taught / RECORD
         *lines, unended = (path.read_bytes() if path.exists() else b"").split(b"\n")
         try:

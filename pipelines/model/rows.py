@@ -24,17 +24,17 @@ class Decided(Answers):
     answered_by: np.ndarray
 
     @staticmethod
-    def empty(count: int) -> "Decided":
+    def empty(count: int) -> Decided:
         answers = vars(Answers.of_known(TopK.empty(count)))
         return Decided(
             **answers, is_taught=np.zeros(count, bool), answered_by=np.full(count, "", object)
         )
 
-    def take(self, items: np.ndarray) -> "Decided":
+    def take(self, items: np.ndarray) -> Decided:
         return Decided(*(values[items] for values in vars(self).values()))
 
     @staticmethod
-    def concatenate(parts: Sequence["Decided"]) -> "Decided":
+    def concatenate(parts: Sequence[Decided]) -> Decided:
         tops, *arrays = zip(*(vars(part).values() for part in parts), strict=True)
         return Decided(TopK.concatenate(tops), *map(np.concatenate, arrays))
 

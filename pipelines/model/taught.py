@@ -40,13 +40,13 @@ class Taught:
     picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @staticmethod
-    def of(catalog: Catalog, hashes: np.ndarray, uses: np.ndarray) -> "Taught":
+    def of(catalog: Catalog, hashes: np.ndarray, uses: np.ndarray) -> Taught:
         """`uses` counts the items that have each photo. An item's own are its rarest."""
         fewest = ragged.spread(np.minimum, uses, np.unique(catalog.offsets))
         return Taught(catalog, hashes, uses == fewest)
 
     @staticmethod
-    def recorded(run: Run, history: History, details: DetailColumns) -> "Taught | None":
+    def recorded(run: Run, history: History, details: DetailColumns) -> Taught | None:
         if not (entries := history.items):
             return None
         photos = [photo for entry in entries for photo in entry["photos"]]
@@ -76,13 +76,13 @@ class Taught:
         )
         return taught.with_photos(np.ones(len(photos), bool))
 
-    def with_photos(self, kept: np.ndarray) -> "Taught | None":
+    def with_photos(self, kept: np.ndarray) -> Taught | None:
         """With the items that still have anything that the model reads."""
         catalog = self.catalog.with_photos(kept)[0]
         thinned = Taught(catalog, self.hashes[kept], self.is_own[kept], self.picked)
         return thinned if len(catalog) else None
 
-    def take(self, items: np.ndarray) -> "Taught":
+    def take(self, items: np.ndarray) -> Taught:
         rows = ragged.select(self.catalog.offsets, items)[1]
         return Taught(self.catalog.take(items), self.hashes[rows], self.is_own[rows], self.picked)
 

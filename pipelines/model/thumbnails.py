@@ -32,7 +32,7 @@ class Thumbnails:
     ids: np.ndarray = field(default_factory=lambda: _as_json([]))
 
     @staticmethod
-    def of(bank: Bank, scan: Scan) -> "Thumbnails":
+    def of(bank: Bank, scan: Scan) -> Thumbnails:
         rows = ragged.sample_evenly(bank.classes, MOST)
         photos = pd.Index(pd.unique(scan.hashes)).get_indexer(bank.hashes[rows])
 
@@ -47,7 +47,7 @@ class Thumbnails:
         return Thumbnails.packed(rows, jpegs, ids.tolist())
 
     @staticmethod
-    def packed(rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> "Thumbnails":
+    def packed(rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> Thumbnails:
         return Thumbnails(
             rows,
             ragged.offsets_of([len(j) for j in jpegs]),
@@ -55,7 +55,7 @@ class Thumbnails:
             _as_json(ids),
         )
 
-    def extended(self, rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> "Thumbnails":
+    def extended(self, rows: np.ndarray, jpegs: list[bytes], ids: list[str]) -> Thumbnails:
         own = [*map(self.jpeg, range(len(self.rows)))]
         return Thumbnails.packed(np.append(self.rows, rows), own + jpegs, self.item_ids + ids)
 

@@ -24,7 +24,7 @@ class ClassMeans:
     @staticmethod
     def of(
         features: np.ndarray, labels: np.ndarray, class_count: int, sign: np.ndarray | int = 1
-    ) -> "ClassMeans":
+    ) -> ClassMeans:
         """A row with the sign -1 takes back one that was counted before."""
         from scipy.sparse import csr_array
 
@@ -32,7 +32,7 @@ class ClassMeans:
         members = csr_array(entries, shape=(class_count, len(labels)))
         return ClassMeans(members @ features, members.sum(axis=1).astype(np.int64))
 
-    def plus(self, other: "ClassMeans", sign: int = 1) -> "ClassMeans":
+    def plus(self, other: ClassMeans, sign: int = 1) -> ClassMeans:
         """`other` may know further classes."""
         more = len(other.counts) - len(self.counts)
         return ClassMeans(
@@ -61,7 +61,7 @@ class Moments:
     classes: ClassMeans
 
     @staticmethod
-    def of(features: ByRow, rows: np.ndarray, labels: np.ndarray, class_count: int) -> "Moments":
+    def of(features: ByRow, rows: np.ndarray, labels: np.ndarray, class_count: int) -> Moments:
         width = features[rows[:0]].shape[1]
         gram = np.zeros((width, width))
         classes = ClassMeans(np.zeros((class_count, width)), np.zeros(class_count, np.int64))
@@ -71,7 +71,7 @@ class Moments:
             classes = classes.plus(ClassMeans.of(block, labels[part], class_count))
         return Moments(gram, classes)
 
-    def without(self, other: "Moments") -> "Moments":
+    def without(self, other: Moments) -> Moments:
         return Moments(self.gram - other.gram, self.classes.plus(other.classes, -1))
 
     def factor(self, shrinkage: float | None = None) -> np.ndarray:

@@ -2,10 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 LARGEST_BATCH = 64  # About a second of the default model's work.
 # While one batch waits on a slow member, a second keeps the cores busy. A batch has a fixed
@@ -13,7 +9,7 @@ LARGEST_BATCH = 64  # About a second of the default model's work.
 BATCHES_AT_ONCE, WORTH_A_SECOND = 2, 6
 
 
-class Batcher(Generic[Job, Result]):
+class Batcher[Job, Result]:
     """Nothing waits for a batch to fill, so a lone request is not delayed."""
 
     def __init__(self, work: Callable[[list[Job]], list[Result]]) -> None:

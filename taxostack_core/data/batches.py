@@ -4,7 +4,6 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -49,11 +48,8 @@ class Batch:
         return len(self.given)
 
 
-Result = TypeVar("Result")
-
-
 @dataclass(frozen=True)
-class Answered(Generic[Result]):
+class Answered[Result]:
     """The result for a batch of `count` items, and its skipped photos."""
 
     result: Result
@@ -64,10 +60,9 @@ class Answered(Generic[Result]):
         return self.count
 
 
-Part = TypeVar("Part", Batch, Answered)
-
-
-def tracked(title: str, catalog: Catalog, parts: Iterable[Part]) -> Iterator[Part]:
+def tracked[Part: (Batch, Answered)](
+    title: str, catalog: Catalog, parts: Iterable[Part]
+) -> Iterator[Part]:
     """Shows the progress through a catalogue, and names its skipped photos at the end."""
     skipped = []
     with progress(title, len(catalog)) as advance:

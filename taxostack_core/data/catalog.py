@@ -54,7 +54,7 @@ class Catalog:
         places: np.ndarray | None = None,
         place_unit: str | None = None,
         columns: Mapping[str, Sequence[str]] | None = None,
-    ) -> "Catalog":
+    ) -> Catalog:
         """An empty label means that the item has none."""
         named = pd.Categorical([""] * len(ids) if labels is None else labels)
         taxonomy = Taxonomy.of(one_spelling_each(set(named.categories) - {""}))
@@ -86,7 +86,7 @@ class Catalog:
         items: list[list[bytes]],
         ids: list[str] | None = None,
         columns: Mapping[str, Sequence[str]] | None = None,
-    ) -> "Catalog":
+    ) -> Catalog:
         photos = Photos.of([InMemory(photo) for item in items for photo in item])
         sizes = np.array(list(map(len, items)))
         return Catalog.build("the upload", ids or [""] * len(items), sizes, photos, columns=columns)
@@ -135,7 +135,7 @@ class Catalog:
         place = f", {self.place_unit} {self.places[item]}" if self.place_unit else ""
         return f"{self.source}{place}: item '{self.ids[item]}'"
 
-    def take(self, items: np.ndarray) -> "Catalog":
+    def take(self, items: np.ndarray) -> Catalog:
         offsets, rows = ragged.select(self.offsets, items)
         return replace(
             self,
@@ -176,7 +176,7 @@ class Catalog:
         """The numbers of the items that have one of the photos marked."""
         return np.flatnonzero(np.diff(ragged.offsets_of(photos)[self.offsets]))
 
-    def with_photos(self, kept: np.ndarray) -> tuple["Catalog", np.ndarray]:
+    def with_photos(self, kept: np.ndarray) -> tuple[Catalog, np.ndarray]:
         """Only the photos marked `kept`, and the items that still have anything, numbered."""
         if kept.all() and self.parts.all():
             return self, np.arange(len(self))
@@ -185,27 +185,27 @@ class Catalog:
         items = np.flatnonzero(thinned.parts)
         return thinned.take(items), items
 
-    def without_photos(self) -> "Catalog":
+    def without_photos(self) -> Catalog:
         return replace(self, offsets=0 * self.offsets, photos=self.photos.take(np.arange(0)))
 
-    def only(self, parts: Has) -> "Catalog":
+    def only(self, parts: Has) -> Catalog:
         """As if the items had no other photos or text. They keep their numbers."""
         catalog = self if Has.PHOTOS in parts else self.without_photos()
         return (
             catalog if Has.TEXT in parts else replace(catalog, details=self.details.without_text())
         )
 
-    def coded_as(self, taxonomy: Taxonomy) -> "Catalog":
+    def coded_as(self, taxonomy: Taxonomy) -> Catalog:
         """Labels matched by name. One that `taxonomy` lacks becomes NO_LABEL."""
         codes = np.append(taxonomy.codes(self.taxonomy.labels), NO_LABEL).astype(np.int32)
         return replace(self, labels=codes[self.labels], taxonomy=taxonomy)
 
-    def merged_as(self, taxonomy: Taxonomy, by_path: bool = False) -> "Catalog":
+    def merged_as(self, taxonomy: Taxonomy, by_path: bool = False) -> Catalog:
         """`taxonomy` has other names for the same codes."""
         merged, codes = taxonomy.merged(by_path)
         return replace(self, labels=codes[self.labels], taxonomy=merged)
 
-    def split_by_label(self) -> tuple["Catalog", "Catalog"]:
+    def split_by_label(self) -> tuple[Catalog, Catalog]:
         """The items that have a label, of which there must be some, and the others."""
         is_missing = self.labels == NO_LABEL
         if is_missing.all():

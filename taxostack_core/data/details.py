@@ -30,19 +30,19 @@ class Details:
     @staticmethod
     def of(
         columns: DetailColumns, titles: Sequence[str], texts: Sequence[str], numbers: np.ndarray
-    ) -> "Details":
+    ) -> Details:
         words = (" ".join(sorted(set(re.findall(r"\w+", t.casefold())))) or t for t in titles)
         title_keys = _hashed(joined.encode() for joined in words)
         indexes = pd.Index(titles, dtype=str), pd.Index(texts, dtype=str)
         return Details(columns, *indexes, numbers, _keys(texts, numbers), title_keys)
 
     @staticmethod
-    def none(count: int) -> "Details":
+    def none(count: int) -> Details:
         blank, keys = pd.Index([""], dtype=str).repeat(count), np.full(count, NO_KEY)
         return Details(DetailColumns(), blank, blank, np.zeros((count, 0), np.float32), keys, keys)
 
     @staticmethod
-    def of_names(paths: Sequence[tuple[str, ...]]) -> "Details":
+    def of_names(paths: Sequence[tuple[str, ...]]) -> Details:
         """Each class as an item, whose title is its name and whose text is its path."""
         paths = [tuple(step.replace("_", " ") for step in path) for path in paths]
         titles, texts = [path[-1] for path in paths], [" > ".join(path) for path in paths]
@@ -63,13 +63,13 @@ class Details:
     def has_any(self) -> np.ndarray:
         return self.keys != NO_KEY
 
-    def take(self, items: np.ndarray) -> "Details":
+    def take(self, items: np.ndarray) -> Details:
         if not self.columns.names:
             return Details.none(len(items))
         return Details(self.columns, *(values[items] for values in self._values()))
 
     @staticmethod
-    def concatenate(parts: Sequence["Details"]) -> "Details":
+    def concatenate(parts: Sequence[Details]) -> Details:
         titles, texts, *arrays = zip(*(part._values() for part in parts), strict=True)
         indexes = (first.append(rest) for first, *rest in (titles, texts))
         return Details(parts[0].columns, *indexes, *map(np.concatenate, arrays))
@@ -77,7 +77,7 @@ class Details:
     def _values(self) -> tuple:
         return self.titles, self.texts, self.numbers, self.keys, self.title_keys
 
-    def without_text(self) -> "Details":
+    def without_text(self) -> Details:
         if not self.has_text.any():
             return self
         keys = _keys([""] * len(self), self.numbers)

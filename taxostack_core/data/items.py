@@ -33,7 +33,7 @@ class PhotoLabels:
     folds: np.ndarray
     groups: np.ndarray
 
-    def with_pseudo(self, photo: np.ndarray, labels: np.ndarray) -> "PhotoLabels":
+    def with_pseudo(self, photo: np.ndarray, labels: np.ndarray) -> PhotoLabels:
         never = np.full((len(self.folds), len(photo)), NEVER_HELD_OUT, self.folds.dtype)
         return PhotoLabels(
             np.append(self.photo, photo),
@@ -120,7 +120,7 @@ class Items:
         return run.unit("items", inputs, version=1).ensure(build).name
 
     @staticmethod
-    def load(run: Run, name: str) -> "Items":
+    def load(run: Run, name: str) -> Items:
         folder = run.units / name
         facts, arrays = read_json(folder / "facts.json"), read_arrays(folder / "arrays.safetensors")
         texts, (labels, paths) = pd.read_parquet(folder / "ids.parquet"), facts["taxonomy"]

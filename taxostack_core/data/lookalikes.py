@@ -142,8 +142,8 @@ def _clusters(
             for row, size in enumerate(sizes):
                 cut = fcluster(tree, max(count, len(block) // size), "maxclust")
                 clusters[row, block] = block[_first_of(joined(cut, bursts))]
-    for row in clusters:
-        _spread_classes(row, labels[first], centres, count)
+    for of_size in clusters:
+        _spread_classes(of_size, labels[first], centres, count)
     return clusters[:, atom]
 
 

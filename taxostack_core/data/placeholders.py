@@ -30,10 +30,10 @@ def find_placeholders(catalog: Catalog, hashes: np.ndarray) -> tuple[int, ...]:
     if is_placeholder.sum() > len(uses) / 2:  # Then it is the labels that say nothing.
         return ()
     found = np.flatnonzero(is_placeholder)
-    for photo in found[np.argsort(-uses[found])[:NAMED_AT_MOST]]:
+    for one in found[np.argsort(-uses[found])[:NAMED_AT_MOST]]:
         say(
-            f"{catalog.photos.name(int(np.argmax(number == photo)))} appears {uses[photo]:,} "
-            f"times in {classes[photo]:,} classes. It is a placeholder, and counts as absent."
+            f"{catalog.photos.name(int(np.argmax(number == one)))} appears {uses[one]:,} "
+            f"times in {classes[one]:,} classes. It is a placeholder, and counts as absent."
         )
     if len(found) > NAMED_AT_MOST:
         say(f"So do {len(found) - NAMED_AT_MOST:,} more photos.")

@@ -85,17 +85,17 @@ class Scan:
     # Which of the photos that the source names are kept.
     readable: np.ndarray
 
-    def with_photos(self, kept: np.ndarray) -> "Scan":
+    def with_photos(self, kept: np.ndarray) -> Scan:
         """Only the photos marked, and the items that still have anything."""
         return self if kept.all() else self._thinned(self.catalog.with_photos(kept)[0], kept)
 
-    def with_items(self, kept: np.ndarray) -> "Scan":
+    def with_items(self, kept: np.ndarray) -> Scan:
         if kept.all():
             return self
         photos = kept.repeat(np.diff(self.catalog.offsets))
         return self._thinned(self.catalog.take(np.flatnonzero(kept)), photos)
 
-    def _thinned(self, catalog: Catalog, kept: np.ndarray) -> "Scan":
+    def _thinned(self, catalog: Catalog, kept: np.ndarray) -> Scan:
         photo, rows = pd.factorize(self.photo[kept])
         key = digest(pd.unique(self.hashes[kept]), self.pixels.size)
         photos, slots = self.pixels.photos.take(rows), self.pixels.slots[rows]
@@ -177,14 +177,14 @@ def _read_all(photos: Photos, size: int, capacity: int, folder: Path) -> None:
             for number, reading in enumerate(batch, part.start):
                 if reading == NO_MEMORY:
                     # A fault is cached, which would leave the photo out even when there is memory.
-                    name = photos.name(first[number])
+                    name = photos.name(int(first[number]))
                     raise UserError(f"{name} is {reading}. Shrink it, or free some.")
                 if not isinstance(reading, tuple):
                     faults[number] = str(reading)
                     continue
                 hashes[number], pixels = reading
                 if len(cached) < capacity and hashes[number] not in cached:
-                    cached.add(hashes[number])
+                    cached.add(reading[0])
                     cache.write(pixels.tobytes())
             advance(len(batch))
     faulty = np.flatnonzero(np.isin(same, list(faults)))

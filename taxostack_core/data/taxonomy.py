@@ -22,7 +22,7 @@ class Taxonomy:
         return len(self.labels)
 
     @staticmethod
-    def of(labels: Iterable[str], tree: Mapping[str, tuple[str, ...]] | None = None) -> "Taxonomy":
+    def of(labels: Iterable[str], tree: Mapping[str, tuple[str, ...]] | None = None) -> Taxonomy:
         labels, paths = tuple(labels), {label_path(k): path for k, path in (tree or {}).items()}
         return Taxonomy(labels, tuple(paths.get(path, path) for path in map(label_path, labels)))
 
@@ -49,17 +49,17 @@ class Taxonomy:
     def title(self, code: int) -> str:
         return SEPARATOR.join(self.paths[code])
 
-    def take(self, codes: np.ndarray) -> "Taxonomy":
+    def take(self, codes: np.ndarray) -> Taxonomy:
         labels, paths = tuple(self.labels[c] for c in codes), tuple(self.paths[c] for c in codes)
         return Taxonomy(labels, paths, self.renames)
 
-    def extended(self, other: "Taxonomy") -> "Taxonomy":
+    def extended(self, other: Taxonomy) -> Taxonomy:
         """New classes go last, so that codes keep their meaning."""
         new = other.take(np.flatnonzero(self.codes(other.labels) < 0))
         new = replace(new, renames=()).renamed(self.renames).merged()[0]
         return Taxonomy(self.labels + new.labels, self.paths + new.paths, self.renames)
 
-    def renamed(self, renames: Iterable[Rename]) -> "Taxonomy":
+    def renamed(self, renames: Iterable[Rename]) -> Taxonomy:
         """Codes keep their meaning, so classes that merge are left with the same name."""
         classes, renames = list(zip(self.labels, self.paths, strict=True)), tuple(renames)
         for rename in renames:
@@ -69,7 +69,7 @@ class Taxonomy:
         labels, paths = tuple(own[0] for own in classes), tuple(own[1] for own in classes)
         return Taxonomy(labels, paths, self.renames + renames)
 
-    def merged(self, by_path: bool = False) -> tuple["Taxonomy", np.ndarray]:
+    def merged(self, by_path: bool = False) -> tuple[Taxonomy, np.ndarray]:
         """One class for each name or path, with the old ones' codes. The last is for code -1."""
         first: dict[Hashable, int] = {}
         keys = self.paths if by_path else self.labels

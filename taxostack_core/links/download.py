@@ -55,7 +55,7 @@ class Downloads:
             client = _client(os.getpid())
         return client.submit(self._download(client, url, use))
 
-    async def _download(self, client: "_Client", url: str, use: Callable[[bytes], Any]) -> Any:
+    async def _download(self, client: _Client, url: str, use: Callable[[bytes], Any]) -> Any:
         host = self._hosts[url.split("/")[2]]
         async with host.turns:
             for attempt in range(TRIES):
@@ -110,7 +110,7 @@ class _Client:
                 if url.partition(":")[0] in BUCKET_SCHEMES:
                     return await asyncio.to_thread(_from_bucket, url)
                 return await self._from_server(url, host)
-        except (aiohttp.NonHttpUrlClientError, aiohttp.NonHttpUrlRedirectClientError):
+        except aiohttp.NonHttpUrlClientError, aiohttp.NonHttpUrlRedirectClientError:
             raise UnreadablePhoto("only http, https, s3 and gs links are fetched") from None
         except aiohttp.TooManyRedirects:
             raise UnreadablePhoto("too many redirects") from None

@@ -19,7 +19,7 @@ class Candidates:
     classes: np.ndarray
 
     @staticmethod
-    def union(photo_offsets: np.ndarray, proposals: Sequence[np.ndarray]) -> "Candidates":
+    def union(photo_offsets: np.ndarray, proposals: Sequence[np.ndarray]) -> Candidates:
         """`proposals` are arrays of classes with a row a photo. Labels play no part."""
         keys = []
         for proposed in proposals:
@@ -32,11 +32,11 @@ class Candidates:
         return Candidates(ragged.offsets_of(sizes), classes)
 
     @staticmethod
-    def concatenate(parts: Sequence["Candidates"]) -> "Candidates":
+    def concatenate(parts: Sequence[Candidates]) -> Candidates:
         sizes = np.concatenate([np.diff(part.offsets) for part in parts])
         return Candidates(ragged.offsets_of(sizes), np.concatenate([p.classes for p in parts]))
 
-    def of_items(self, items: slice) -> tuple["Candidates", slice]:
+    def of_items(self, items: slice) -> tuple[Candidates, slice]:
         """With their rows."""
         offsets = self.offsets[items.start : items.stop + 1]
         rows = slice(offsets[0], offsets[-1])

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from taxostack_core.store.files import Arrays
 
 # A csr_array. scipy is imported on use, so that a model of photos starts quickly.
-Sparse: TypeAlias = Any
+type Sparse = Any
 
 BUCKETS = 2**18
 # Marks, as in Hindi or Thai, are no word characters to `re`.
@@ -39,7 +39,7 @@ class Ngrams:
     idf: np.ndarray
 
     @staticmethod
-    def fit(titles: Iterable[str], texts: Iterable[str]) -> "Ngrams":
+    def fit(titles: Iterable[str], texts: Iterable[str]) -> Ngrams:
         """An n-gram seen once weighs as a new one does, so training items look no more familiar."""
         counts = [_hasher(kind).transform(t) for kind, t in enumerate((titles, titles, texts))]
         seen_in = np.stack([np.bincount(c.indices, minlength=BUCKETS) for c in counts])

@@ -44,7 +44,7 @@ class OnnxEncoder:
         self._photos_per_call = photos_per_call
 
     @staticmethod
-    def of(graph: Graph, parts: Parts) -> "OnnxEncoder":
+    def of(graph: Graph, parts: Parts) -> OnnxEncoder:
         assert graph.onnx_part
         # int8 takes its scale from the whole call, so a photo's result would depend on the others.
         photos = 1 if graph.int8 else max(PIXELS_PER_CALL // graph.backbone.size**2, 1)

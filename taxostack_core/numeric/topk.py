@@ -21,13 +21,13 @@ class TopK:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "TopK":
+    def __getitem__(self, rows: np.ndarray | slice) -> TopK:
         if isinstance(rows, np.ndarray) and rows.dtype != bool:
             # Several times as fast as indexing, on rows this short.
             return TopK(self.classes.take(rows, axis=0), self.scores.take(rows, axis=0))
         return TopK(self.classes[rows], self.scores[rows])
 
-    def __setitem__(self, rows: np.ndarray | slice, other: "TopK") -> None:
+    def __setitem__(self, rows: np.ndarray | slice, other: TopK) -> None:
         self.classes[rows], self.scores[rows] = other.classes, other.scores
 
     @property
@@ -39,28 +39,28 @@ class TopK:
         return np.where(self.classes == classes[:, None], self.scores, 0).max(axis=1)
 
     @staticmethod
-    def empty(rows: int, width: int = TOP) -> "TopK":
+    def empty(rows: int, width: int = TOP) -> TopK:
         return TopK(np.full((rows, width), -1, np.int32), np.zeros((rows, width), np.float32))
 
     def side_by_side(self) -> np.ndarray:
         return np.hstack([self.classes, self.scores])
 
     @staticmethod
-    def of_side_by_side(rows: np.ndarray) -> "TopK":
+    def of_side_by_side(rows: np.ndarray) -> TopK:
         return TopK(rows[:, :TOP].astype(np.int32), rows[:, TOP:].astype(np.float32))
 
     @staticmethod
-    def certain(classes: np.ndarray) -> "TopK":
+    def certain(classes: np.ndarray) -> TopK:
         result = TopK.empty(len(classes))
         result.classes[:, 0], result.scores[:, 0] = classes, 1
         return result
 
     @staticmethod
-    def concatenate(parts: Sequence["TopK"]) -> "TopK":
+    def concatenate(parts: Sequence[TopK]) -> TopK:
         return TopK(np.vstack([p.classes for p in parts]), np.vstack([p.scores for p in parts]))
 
     @staticmethod
-    def from_dense(scores: np.ndarray, width: int = TOP) -> "TopK":
+    def from_dense(scores: np.ndarray, width: int = TOP) -> TopK:
         kept = min(width, scores.shape[1])
         result = TopK.empty(len(scores), width)
         columns = np.sort(np.argpartition(scores, -kept, axis=1)[:, -kept:], axis=1)
@@ -73,7 +73,7 @@ class TopK:
     @staticmethod
     def from_entries(
         rows: np.ndarray, classes: np.ndarray, scores: np.ndarray, count: int, width: int = TOP
-    ) -> "TopK":
+    ) -> TopK:
         """Sum the scores of each (row, class), and keep each row's best."""
         listed = classes >= 0
         pairs, inverse = np.unique(pair_keys(rows, classes)[listed], return_inverse=True)
@@ -87,12 +87,12 @@ class TopK:
         result.scores[rows[kept], place] = sums[kept]
         return result
 
-    def recoded(self, codes: np.ndarray) -> "TopK":
+    def recoded(self, codes: np.ndarray) -> TopK:
         """Classes that get one code add up. The last of `codes` is for class -1."""
         rows = np.arange(len(self))[:, None]
         return TopK.from_entries(rows, codes[self.classes], self.scores, len(self))
 
-    def pooled(self, offsets: np.ndarray) -> "TopK":
+    def pooled(self, offsets: np.ndarray) -> TopK:
         """The mean over each item's photos."""
         owner = ragged.owners(offsets)[:, None]
         return TopK.from_entries(

@@ -42,10 +42,10 @@ class Affine:
             result[rows] = self(inputs[rows])
         return result
 
-    def columns(self, chosen: slice) -> "Affine":
+    def columns(self, chosen: slice) -> Affine:
         return Affine(self.weight[:, chosen], self.bias[chosen])
 
-    def then(self, after: "Affine") -> "Affine":
+    def then(self, after: Affine) -> Affine:
         return Affine(self.weight @ after.weight, after(self.bias))
 
 

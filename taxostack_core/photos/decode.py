@@ -75,7 +75,7 @@ def picture(
         raise UnreadablePhoto(TOO_LARGE) from error
     except MemoryError as error:
         raise UnreadablePhoto(NO_MEMORY) from error
-    except (OverAllowance, UnreadablePhoto):
+    except OverAllowance, UnreadablePhoto:
         raise
     except Exception as error:  # Decoders raise many types on damaged input.
         raise UnreadablePhoto(f"damaged or incomplete ({error})") from error

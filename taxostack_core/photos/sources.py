@@ -128,14 +128,14 @@ class Photos:
     hashes: np.ndarray | None = None
 
     @staticmethod
-    def of(sources: Sequence[Source], file: np.ndarray | None = None) -> "Photos":
+    def of(sources: Sequence[Source], file: np.ndarray | None = None) -> Photos:
         file = np.arange(len(sources)) if file is None else file
         return Photos(
             np.array(sources, object), file, np.zeros_like(file), np.full_like(file, WHOLE)
         )
 
     @staticmethod
-    def at(places: Sequence[str | InMemory]) -> "Photos":
+    def at(places: Sequence[str | InMemory]) -> Photos:
         """Each is a path, a link or a photo itself."""
         file, distinct = pd.factorize(np.array(places, object))
         fetcher, sources = cache(Fetcher), list[Source]()
@@ -172,12 +172,12 @@ class Photos:
     def source_names(self) -> list[str]:
         return [source.name for source in self.sources]
 
-    def take(self, rows: np.ndarray) -> "Photos":
+    def take(self, rows: np.ndarray) -> Photos:
         file, used = pd.factorize(self.file[rows])
         hashes = None if self.hashes is None else self.hashes[rows]
         return Photos(self.sources[used], file, self.start[rows], self.length[rows], hashes)
 
-    def followed_by(self, other: "Photos") -> "Photos":
+    def followed_by(self, other: Photos) -> Photos:
         return Photos(
             np.append(self.sources, other.sources),
             np.append(self.file, other.file.astype(np.int64) + len(self.sources)),
@@ -222,6 +222,6 @@ class Photos:
         return [source.stored(folder) for source in self.sources], arrays
 
     @staticmethod
-    def load(folder: Path, paths: list[str], arrays: Arrays) -> "Photos":
+    def load(folder: Path, paths: list[str], arrays: Arrays) -> Photos:
         sources = np.array([_stored_file(folder, path) for path in paths], object)
         return Photos(sources, arrays["file"], arrays["start"], arrays["length"])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from taxostack_core.config import NO_DETAILS, ColumnChanges, ColumnNames, DetailColumns
 from taxostack_core.data.catalog import Catalog
@@ -24,7 +24,7 @@ from taxostack_core.readers.tree import is_list, read_tree
 from taxostack_core.runtime.progress import say
 
 # A path, a DataFrame, or whatever `as_frame` takes.
-Data: TypeAlias = Any
+type Data = Any
 TREE_FILE = "category_names.csv"
 
 

@@ -44,7 +44,7 @@ class _Index:
     def code(self, label: str) -> int:
         return self.label_codes.setdefault(label, len(self.label_codes))
 
-    def extend(self, other: "_Index") -> None:
+    def extend(self, other: _Index) -> None:
         codes = np.array([self.code(label) for label in other.label_codes], np.intc)
         self.labels.frombytes(codes[np.asarray(other.labels)].tobytes())
         for name in vars(self).keys() - {"labels", "label_codes"}:

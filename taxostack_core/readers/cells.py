@@ -119,6 +119,6 @@ def cell_text(value: object) -> str:
     if pd.isna(value):
         return ""
     # One blank turns a column of whole numbers into floats. Past 15 digits, some are lost.
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value)) if abs(int(value)) < LARGEST_EXACT else f"{value:E}"
     return str(value)

@@ -19,7 +19,7 @@ class Element:
     start: int
     closing: int = 0
     text: str = ""
-    children: list["Element"] = field(default_factory=list)
+    children: list[Element] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -20,7 +20,7 @@ class HeldPhotos(str):
     photos: list[InMemory | str]
 
     @staticmethod
-    def of(photos: list[InMemory | str]) -> "HeldPhotos":
+    def of(photos: list[InMemory | str]) -> HeldPhotos:
         names = (p if isinstance(p, str) else f"photo {photo_hash(p.content)}" for p in photos)
         cell = HeldPhotos("\n".join(names))
         cell.photos = photos

@@ -26,6 +26,8 @@ def one_hot_labels(
         return None
     if counts.max() > 1:
         both = " and ".join(np.array(names)[marks[:, counts.argmax()]])
-        raise UserError(f"{source}, row {rows[counts.argmax()]}: one item is marked as {both}.")
+        raise UserError(
+            f"{source}, row {rows[int(counts.argmax())]}: one item is marked as {both}."
+        )
     say(f"Labels come from {len(names):,} one-hot columns, such as '{names[0]}'.")
     return [names[m] if count else "" for m, count in zip(marks.argmax(0), counts, strict=True)]

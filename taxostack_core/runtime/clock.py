@@ -17,7 +17,7 @@ class Deadline:
     at: float = math.inf
 
     @staticmethod
-    def after(seconds: float | None, start: float | None = None) -> "Deadline":
+    def after(seconds: float | None, start: float | None = None) -> Deadline:
         return Deadline() if seconds is None else Deadline((start or time.time()) + seconds)
 
     @property
@@ -28,10 +28,10 @@ class Deadline:
     def is_set(self) -> bool:
         return math.isfinite(self.at)
 
-    def less(self, seconds: float) -> "Deadline":
+    def less(self, seconds: float) -> Deadline:
         return Deadline(self.at - seconds)
 
-    def share(self, fraction: float) -> "Deadline":
+    def share(self, fraction: float) -> Deadline:
         return Deadline.after(self.left * fraction)
 
 

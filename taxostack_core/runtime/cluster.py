@@ -9,10 +9,10 @@ from typing import Any
 
 from taxostack_core.errors import UserError
 from taxostack_core.runtime.processes import in_child
-from taxostack_core.runtime.threads import Job, Result, in_order
+from taxostack_core.runtime.threads import in_order
 
 
-def run_units(
+def run_units[Job, Result](
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     cluster: str | None = None,
@@ -30,7 +30,7 @@ def run_units(
     return map(work, jobs)
 
 
-def _on_gpus(
+def _on_gpus[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], gpus: Sequence[str]
 ) -> Iterator[Result]:
     free: SimpleQueue[str] = SimpleQueue()
@@ -72,13 +72,13 @@ def _first_gpu() -> str | None:
     return os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
-def _on_its_gpu(work: Callable[[Job], Result], job: Job) -> Result:
+def _on_its_gpu[Job, Result](work: Callable[[Job], Result], job: Job) -> Result:
     """Ray may give a worker another GPU than for its first task, but CUDA reads the choice once."""
     is_same = os.environ.get("CUDA_VISIBLE_DEVICES") == _first_gpu()
     return work(job) if is_same else in_child(work, job)
 
 
-def _on_cluster(
+def _on_cluster[Job, Result](
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     address: str,

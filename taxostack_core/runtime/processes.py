@@ -11,14 +11,16 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
-from taxostack_core.runtime.threads import Job, Result, cores, in_order
+from taxostack_core.runtime.threads import cores, in_order
 
 MOST_WORKERS = 32  # Each takes about 100 MB, and the caller could not keep up with more.
 IDLE_WORKER_SECONDS = 30
 _starting = Lock()
 
 
-def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None = None) -> Result:
+def in_child[Result](
+    work: Callable[..., Result], *args: Any, env: dict[str, str] | None = None
+) -> Result:
     """loky starts a fresh interpreter that does not rerun the user's script."""
     from loky import ProcessPoolExecutor
 
@@ -27,7 +29,9 @@ def in_child(work: Callable[..., Result], *args: Any, env: dict[str, str] | None
     return result
 
 
-def in_children(work: Callable[[Job], Result], jobs: Iterable[Job], count: int) -> Iterator[Result]:
+def in_children[Job, Result](
+    work: Callable[[Job], Result], jobs: Iterable[Job], count: int
+) -> Iterator[Result]:
     """For work that holds the interpreter's lock. Results come in order."""
     if count == 1 or not worker_count():
         yield from map(work, jobs)
@@ -43,7 +47,7 @@ def worker_count() -> int:
     return 0 if current_process().daemon else min(cores(), MOST_WORKERS)
 
 
-def in_worker(work: Callable[..., Result], *args: Any) -> Result:
+def in_worker[Result](work: Callable[..., Result], *args: Any) -> Result:
     """In one of a pool of processes, which later calls share. For work with a large result.
 
     That comes back in a file. A pipe hands over 64 KB at a time, and its reader must win the
@@ -80,12 +84,12 @@ def _write_result(file: Path, work: Callable[..., object], *args: Any) -> None:
     file.write_bytes(pickle.dumps(work(*args), pickle.HIGHEST_PROTOCOL))
 
 
-def with_torch_isolated(work: Callable[..., Result], *args: Any) -> Result:
+def with_torch_isolated[Result](work: Callable[..., Result], *args: Any) -> Result:
     """Run torch work. On macOS its OpenMP and LightGBM's crash when they share a process."""
     return in_child(work, *args) if sys.platform == "darwin" else work(*args)
 
 
-def kept_with_torch_isolated(
+def kept_with_torch_isolated[Job, Result](
     build: Callable[..., Callable[[Job], Result]], *args: Any
 ) -> Callable[[Job], Result]:
     """The function that `build` makes. On macOS it lives in a child, until it is dropped."""

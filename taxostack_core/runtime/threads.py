@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
 from itertools import islice
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 OVERLAPPED_JOBS = 4
 
 
@@ -27,7 +24,7 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores())
 
 
-def in_order(
+def in_order[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], pool: Executor, ahead: int
 ) -> Iterator[Result]:
     """Like `pool.map`, but never more than `ahead` results wait in memory."""
@@ -44,7 +41,7 @@ def in_order(
             future.cancel()
 
 
-def overlapped(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def overlapped[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """For jobs that use a GPU: while one has it, others read, copy and write.
 
     The first runs alone, and so loads whatever they share.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -36,9 +36,6 @@ class StoredCard(BaseModel):
             if version >= stored.get("format_version", 1):
                 stored = migrate(stored)
         return cls.model_validate(stored)
-
-
-Card = TypeVar("Card", bound=StoredCard)
 
 
 def _checksum(content: bytes) -> str:
@@ -89,7 +86,7 @@ class ModelFolder(Parts):
     """The parts of one model, with the model.json that names them."""
 
     @staticmethod
-    def find(path: str | Path) -> "ModelFolder":
+    def find(path: str | Path) -> ModelFolder:
         """Accepts a run, or a model folder that was copied out of one."""
         for folder in (Path(path) / "model", Path(path)):
             if (folder / INDEX).is_file():
@@ -103,14 +100,14 @@ class ModelFolder(Parts):
         """Before a fit, which may replace a damaged model but not one of another kind."""
         try:
             stored = self.kind()
-        except (UserError, OSError):
+        except UserError, OSError:
             return
         if stored != kind:
             raise UserError(
                 f"{self.path} holds a model of the kind '{stored}'. Choose another --out."
             )
 
-    def load(self, card_type: type[Card]) -> Card:
+    def load[Card: StoredCard](self, card_type: type[Card]) -> Card:
         stored, wanted = self._card(), card_type.model_fields["kind"].default
         if stored["kind"] != wanted:
             raise UserError(
@@ -126,7 +123,7 @@ class ModelFolder(Parts):
             self.file(name)
         return card
 
-    def hold(self, card_type: type[Card]) -> tuple["HeldModel", Card]:
+    def hold[Card: StoredCard](self, card_type: type[Card]) -> tuple[HeldModel, Card]:
         """The card, and parts that stay readable when another model is published here."""
         while True:
             stamp = self.stamp()
@@ -134,7 +131,7 @@ class ModelFolder(Parts):
                 card = self.load(card_type)
                 files = {name: hold_file(self.file(name)) for name in part_names(card)}
                 return HeldModel(self.path, files, stamp), card
-            except (UserError, FileNotFoundError):
+            except UserError, FileNotFoundError:
                 if self.stamp() == stamp:
                     raise
 
@@ -187,7 +184,7 @@ class HeldModel(ModelFolder):
     def _content(self, name: str) -> bytes:
         try:
             return super()._content(name)
-        except (UserError, OSError):
+        except UserError, OSError:
             if name not in self.files:
                 raise
         try:

@@ -68,26 +68,26 @@ def arcface():
 def test_arcface_uses_half_a_radian_and_trains_its_class_weights():
     task, features, labels = arcface()
     cosines = (
-        unit_length(task.projection()(features)) @ unit_length(task.loss.W.detach().numpy().T).T
+        unit_length(task.projection()(features)) @ unit_length(task.loss.weight.detach().numpy()).T
     )
     cosines[np.arange(40), labels] = np.cos(np.arccos(cosines[np.arange(40), labels]) + 0.5)
     expected = torch.nn.functional.cross_entropy(torch.tensor(30 * cosines), torch.tensor(labels))
     assert task(torch.tensor(features), torch.tensor(labels)).item() == pytest.approx(
         expected.item(), rel=1e-3
     )
-    assert any(parameter is task.loss.W for parameter in task.parameter_groups()[0]["params"])
+    assert any(parameter is task.loss.weight for parameter in task.parameter_groups()[0]["params"])
 
 
 def test_arcface_survives_a_cosine_of_exactly_one():
     task, *_ = arcface()
-    task.loss.W.data = torch.eye(8)[:, :4].clone()
+    task.loss.weight.data = torch.eye(8)[:4].clone()
     vectors = torch.eye(8)[:4].clone().requires_grad_()
     loss = task.loss(vectors, torch.arange(4))
     loss.backward()
     assert (
         math.isfinite(loss.item())
         and vectors.grad.isfinite().all()
-        and task.loss.W.grad.isfinite().all()
+        and task.loss.weight.grad.isfinite().all()
     )
 
 
