@@ -32,7 +32,6 @@ def rate(run: Path, data: Path, count: int, *options: object) -> dict[str, float
         "photos_per_second": (count - 1) / seconds,
         "start_up": one.attrs["seconds"],
         "accuracy": many.correct.mean(),
-        # Grocery files one class under different parents in its training and test sets.
     }
 
 

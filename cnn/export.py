@@ -3,15 +3,20 @@
 import io
 import warnings
 
+import onnx
 import torch
 from torch import nn
 
-from cnn.networks import weights_of
+from cnn.backbone import Body
+from cnn.networks import Trunk, weights_of
+from taxostack_core.errors import UserError
 from taxostack_core.numeric.onnx_runner import BATCH_AXIS, INPUT, OPSET, OUTPUT
+from taxostack_core.store.files import digest
 from taxostack_core.store.graph import Graph
-from taxostack_core.store.model_folder import Parts
+from taxostack_core.store.model_folder import Parts, checksum
 
 LARGEST_ONNX_BYTES = 2 * 10**9
+SHARED_FROM_BYTES = 4_096
 
 
 def store(network: nn.Module, graph: Graph, side: int, parts: Parts) -> Graph:
@@ -21,6 +26,40 @@ def store(network: nn.Module, graph: Graph, side: int, parts: Parts) -> Graph:
     if 4 * sum(parameter.numel() for parameter in network.parameters()) < LARGEST_ONNX_BYTES:
         stored["onnx_part"] = parts.put(to_onnx(network, side), "onnx")
     return graph.model_copy(update=stored)
+
+
+def as_published(network: nn.Module, graph: Graph, parts: Parts) -> Graph:
+    """For a trunk that was not trained here. The folder then holds its weights just once."""
+    model, tensors = onnx.load_from_string(graph.onnx(parts)), {}
+    names, small = {}, []
+    for tensor in model.graph.initializer:
+        if len(tensor.raw_data) < SHARED_FROM_BYTES:
+            small.append(tensor)
+            continue
+        # Tracing numbers them, differently for each view.
+        name = names[tensor.name] = digest(checksum(tensor.raw_data), list(tensor.dims))
+        tensor.name, tensors[name] = name, tensor
+    shared = onnx.GraphProto(initializer=[tensors[name] for name in sorted(tensors)])
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    model.graph.ClearField("initializer")
+    model.graph.initializer.extend(small)
+    stored = {
+        "onnx_part": parts.put(model.SerializeToString(), "onnx"),
+        "tensors_part": parts.put(onnx.ModelProto(graph=shared).SerializeToString(), "onnx"),
+        "weights_part": None,
+        "published_checksum": checksum(weights_of(network, halve=True)),
+    }
+    return graph.model_copy(update=stored)
+
+
+def published_weights(graph: Graph) -> bytes:
+    """From Hugging Face's cache, or else downloaded."""
+    body = Body(graph.backbone)
+    weights = weights_of(Trunk(body) if graph.shape == "trunk" else body, halve=True)
+    if checksum(weights) != graph.published_checksum:
+        raise UserError(f"The published weights of {graph.backbone.name} have changed.")
+    return weights
 
 
 def to_onnx(network: nn.Module, side: int) -> bytes:

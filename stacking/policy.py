@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,13 +18,15 @@ from stacking.statistics import (
 from taxostack_core.numeric.topk import TopK
 
 LAYERS = ("blend", "level2", "level3")
-EXIT_THRESHOLDS = (0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8)
+EXIT_THRESHOLDS = (
+    0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8,
+    0.75, 0.7, 0.6, 0.5,
+)  # fmt: skip
 # What early exits may take from held-out accuracy in either view, and add to mean confidence: the
 # surest of several members tends to be too sure.
 CASCADE_LOSS, CASCADE_BOAST = 0.001, 0.003
 FEWEST_GROUPS_FOR_CASCADE = 200  # Fewer could not show a loss of that size.
-# Below this confidence an answer is in doubt. No early exit is.
-IN_DOUBT = EXIT_THRESHOLDS[-1]
+IN_DOUBT = 0.8  # Below this confidence.
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class Policy(BaseModel):
 
     layer: str
     calibrations: dict[str, list[float]]
-    exits: list[str] = []
-    exit_confidence: float = 1
+    # In the order that they are asked, each with the confidence from which it answers.
+    exits: dict[str, float] = {}
 
     def decide(self, answers: dict[str, Answer], cascade: bool) -> TopK:
         """When every answer is at hand."""
@@ -90,9 +93,8 @@ class Policy(BaseModel):
                 break
             given = answer(name, waiting)
             final[waiting] = calibrated(given.top, given.inputs, self.calibrations[name])
-            waiting = waiting[
-                (final.scores[waiting, 0] < self.exit_confidence) | given.hash_disagrees
-            ]
+            is_unsure = final.scores[waiting, 0] < self.exits.get(name, 0)
+            waiting = waiting[is_unsure | given.hash_disagrees]
         return final
 
 
@@ -113,18 +115,56 @@ def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Po
         for name in (layer, *exits)
     }
     policy = Policy(layer=layer, calibrations=calibrations)
-    if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
-        return policy
-    whole, sizes = policy.decide(answers, False), np.maximum(np.bincount(truth.view), 1)
-    for threshold in EXIT_THRESHOLDS:
-        bolder = policy.model_copy(update={"exits": exits, "exit_confidence": threshold})
-        early = bolder.decide(answers, True)
-        loss = correct[layer].astype(float) - (early.best == truth.labels)
-        boast = (early.scores - whole.scores)[:, 0].mean()
-        if (np.bincount(truth.view, loss) / sizes).max() > CASCADE_LOSS or boast > CASCADE_BOAST:
-            break
-        policy = bolder
+    whole = policy.decide(answers, False)
+    # The last exit spares the most, so it has the first claim on half of what may be lost.
+    for name in reversed(exits):
+        later, share = policy.exits, 1 if name == exits[0] else 0.5
+
+        def early(threshold: float, name: str = name, later: dict = later) -> TopK:
+            bolder = policy.model_copy(update={"exits": {name: threshold} | later})
+            return bolder.decide(answers, True)
+
+        if (threshold := lowest_threshold(early, whole, truth, share)) is not None:
+            policy.exits = {name: threshold} | later
     return policy
+
+
+def lowest_threshold(
+    early: Callable[[float], TopK], whole: TopK, truth: Truth, share: float = 1
+) -> float | None:
+    """At which `early` answers lose little. With 0, what comes later is not worth its cost."""
+    if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
+        return None
+    sizes = np.maximum(np.bincount(truth.view), 1)
+
+    def loses_little(threshold: float) -> bool:
+        top = early(threshold)
+        loss = (whole.best == truth.labels).astype(float) - (top.best == truth.labels)
+        boast = (top.scores - whole.scores)[:, 0].mean()
+        worst = (np.bincount(truth.view, loss) / sizes).max()
+        return bool(worst <= share * CASCADE_LOSS and boast <= share * CASCADE_BOAST)
+
+    return 0 if loses_little(0) else min(takewhile(loses_little, EXIT_THRESHOLDS), default=None)
+
+
+def nested_exits(
+    first: TopK, whole: TopK, truth: Truth, fold: np.ndarray
+) -> tuple[float | None, np.ndarray]:
+    """The threshold from which `first` may answer, and where it does by the other folds' own."""
+
+    def threshold_on(cases: np.ndarray) -> float | None:
+        def early(threshold: float) -> TopK:
+            top, is_sure = whole[cases], first.scores[cases, 0] >= threshold
+            top[is_sure] = first[cases][is_sure]
+            return top
+
+        return lowest_threshold(early, whole[cases], truth[cases]) if cases.any() else None
+
+    is_asked, exits = first.best >= 0, np.zeros(len(fold), bool)
+    for held in (fold == number for number in np.unique(fold)):
+        if (threshold := threshold_on(is_asked & ~held)) is not None:
+            exits |= held & is_asked & (first.scores[:, 0] >= threshold)
+    return threshold_on(is_asked), exits
 
 
 def nested_decisions(

@@ -214,6 +214,12 @@ class Config(RunSettings):
     stack: StackSettings = StackSettings()
 
     @property
+    def has_scores_alone(self) -> bool:
+        """Then the plan has no network, and so no use for pixels."""
+        named = self.backbones or self.trunks or self.networks
+        return bool(self.scores) and self.preset == "auto" and not named
+
+    @property
     def details(self) -> DetailColumns | None:
         """The text and number columns to read. With None they are chosen."""
         if self.photos_only and (self.columns.text or self.columns.number):

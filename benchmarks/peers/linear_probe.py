@@ -61,7 +61,9 @@ def main(train_file: str, test_file: str, backbone: str, size: str) -> None:
     start = time.perf_counter()
     probe = Probe(pd.read_csv(train_file), backbone, int(size))
     seconds, test = time.perf_counter() - start, pd.read_csv(test_file)
-    print(json.dumps(figures(probe.probabilities(test), test) | {"seconds": seconds}))
+    result = figures(probe.probabilities(test), test)
+    predicting = time.perf_counter() - start - seconds
+    print(json.dumps(result | {"seconds": seconds, "predict_seconds": predicting}))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,9 @@ def main(train_file: str, test_file: str, backbone: str, size: str) -> None:
     probe = Probe(train, backbone, int(size))
     seconds, test = time.perf_counter() - start, pd.read_csv(test_file)
     margins, by_photos = svm.decision_function(items_of(test)), probe.probabilities(test)
+    times = {"seconds": seconds, "predict_seconds": time.perf_counter() - start - seconds}
     results = [figures(by_photos * softmax(s * margins, axis=1), test) for s in SHARPNESS]
-    print(json.dumps(max(results, key=lambda r: r["accuracy"]) | {"seconds": seconds}))
+    print(json.dumps(max(results, key=lambda r: r["accuracy"]) | times))
 
 
 if __name__ == "__main__":

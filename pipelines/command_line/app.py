@@ -11,6 +11,7 @@ import typer
 from taxostack_core.errors import UserError
 from taxostack_core.runtime.allocator import keep_freed_memory
 from taxostack_core.runtime.progress import say
+from taxostack_core.runtime.threads import limit_library_threads
 
 
 def new_app(help: str | None = None) -> typer.Typer:
@@ -22,6 +23,7 @@ def new_app(help: str | None = None) -> typer.Typer:
 def run_app(app: typer.Typer, name: str | None = None) -> None:
     """A user's mistake, or a file that cannot be used, is one message and exit code 2."""
     keep_freed_memory()
+    limit_library_threads()
     # The libraries' million objects are otherwise searched for cycles as they load, and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

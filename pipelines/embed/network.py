@@ -97,7 +97,7 @@ class Network:
         stored = read_json(folder / "tuned.json")
         graph, parts = Graph.model_validate(stored["graph"]), self.run.parts
         # Also after training, so that a resumed fit goes on with the same rounded weights.
-        body.load_state_dict(rebuild(graph, parts.read(graph.weights_part)).state_dict())
+        body.load_state_dict(rebuild(graph, parts.read(str(graph.weights_part))).state_dict())
         head = Affine(**parts.arrays(stored["head"]))
         return replace(self, body=body, graph=graph, head=head, epochs=stored["epochs"])
 

@@ -29,6 +29,7 @@ from taxostack_core.errors import UserError
 from taxostack_core.runtime.allocator import keep_freed_memory
 from taxostack_core.runtime.clock import Deadline, OutOfTime, duration, seconds_of
 from taxostack_core.runtime.progress import say
+from taxostack_core.runtime.threads import limit_library_threads
 from taxostack_core.store.run_store import Run
 
 PLANNED_FROM = {
@@ -197,6 +198,7 @@ def fit_level1(
     run: Run, catalog: Catalog, unlabelled: Catalog | None, config: Config, started: float
 ) -> Level1:
     keep_freed_memory()
+    limit_library_threads()
     ranks.join(pick_device(config.device).type == "cpu")
     state = Level1Fit(run, catalog, config, started).fit(unlabelled)
     ranks.dismiss()

@@ -90,7 +90,7 @@ class Planner:
         elif config.preset == "finetune":
             self._add_trunk(plan, MAIN._replace(least=0) if self.on_gpu else QUICK, 0.25)
             plan.networks = [_tuned(plan.trunks[0])]
-        elif not config.scores or config.preset == "fast":
+        elif not config.has_scores_alone:
             self._choose(plan)
         return plan
 

@@ -1,9 +1,12 @@
 """Turns held-out answers into a finished model: its policy, its expected accuracy, its report."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from features.lookup import APPEARANCE
-from pipelines.fitting.held_out import held_out_cases, label_index
+from pipelines.fitting.held_out import HeldOut, held_out_cases, label_index
 from pipelines.fitting.state import Level1
 from pipelines.fitting.succession import replace_model
 from pipelines.fitting.upper_levels import Stacked
@@ -16,11 +19,12 @@ from pipelines.report.findings import Findings
 from pipelines.report.page import write_report
 from pipelines.report.summary import TARGETS, Coverage, Estimate, Summary, estimate
 from stacking.calibration import SCORE_INPUTS, calibration_inputs
-from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions
+from stacking.policy import LAYERS, Truth, fit_policy, nested_decisions, nested_exits
 from stacking.statistics import chance_agreement
 from stacking.strangers import fit_known_class
 from taxostack_core.data.items import Items
-from taxostack_core.data.modalities import BOTH, route
+from taxostack_core.data.modalities import BOTH, TEXT, route
+from taxostack_core.numeric.pairs import pair_keys
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.store.files import flatten, nest
 from taxostack_core.store.model_folder import Parts
@@ -48,7 +52,10 @@ def expected_accuracy(answers: TopK, truth: Truth) -> list[Estimate]:
 def publish(run: Run, state: Level1, items: Items, stacks: dict[str, Stacked]) -> ModelCard:
     """`stacks` has one for each modality."""
     main, *others = state.modalities
-    deciders = {name: _decider(run, state.of_modality(name), stacks[name]) for name in stacks}
+    deciders: dict[str, Decider] = {}
+    for name in sorted(stacks, key=lambda name: name == BOTH):
+        by_text = deciders.get(TEXT) if name == BOTH else None
+        deciders[name] = _decider(run, state.of_modality(name), stacks[name], by_text)
     index_part, catalog = label_index(run, state, items), items.catalog
     card = ModelCard(
         renames=state.renames,
@@ -77,9 +84,10 @@ def publish(run: Run, state: Level1, items: Items, stacks: dict[str, Stacked]) -
     return card
 
 
-def _decider(run: Run, state: Level1, stacked: Stacked) -> Decider:
+def _decider(run: Run, state: Level1, stacked: Stacked, by_text: Decider | None) -> Decider:
+    """Where text can answer first, no member that needs photos is asked alone."""
     cases, layers, truth = stacked.cases, stacked.layers, stacked.cases.truth
-    exits, is_unfamiliar = _exits(state), truth.view == 0
+    exits, is_unfamiliar = [] if by_text else _exits(state), truth.view == 0
     answers = {
         n: with_familiarity(layers[n], cases.lookup) for n in (*exits, *LAYERS) if n in layers
     }
@@ -95,7 +103,14 @@ def _decider(run: Run, state: Level1, stacked: Stacked) -> Decider:
     known_class = fit_known_class(inputs[is_unfamiliar], strangers)
     least = float(np.quantile(closeness[is_unfamiliar], NOVEL_SHARE))
     doubts = {"known_odds": inputs @ known_class, "is_novel": closeness < least}
+    text_exit = None
+    if by_text:
+        first, odds = _for_same_cases(nest(run.parts.arrays(str(by_text.held_out_part))), cases)
+        text_exit, is_sure = nested_exits(first, decisions["full"], truth, cases.fold)
+        decisions["cascade"][is_sure] = first[is_sure]
+        doubts["known_odds"][is_sure], doubts["is_novel"][is_sure] = odds[is_sure], False
     return Decider(
+        text_exit=text_exit,
         stack=stacked.card,
         policy=fit_policy(answers, exits, truth),
         held_out_part=run.parts.put_arrays(
@@ -104,6 +119,14 @@ def _decider(run: Run, state: Level1, stacked: Stacked) -> Decider:
         least_closeness=least,
         known_class=known_class,
     )
+
+
+def _for_same_cases(other: dict[str, Any], cases: HeldOut) -> tuple[TopK, np.ndarray]:
+    """Another modality's held-out answers and odds. It may have held out fewer of the items."""
+    known = pd.Index(pair_keys(other["item"], other["truth"]["view"]))
+    rows = known.get_indexer(pair_keys(cases.item, cases.truth.view))
+    top = TopK.concatenate([TopK(**other["cascade"]), TopK.empty(1)])
+    return top[rows], other["known_odds"][rows]
 
 
 def _exits(state: Level1) -> list[str]:

@@ -9,7 +9,6 @@ from features.observed import Observed
 from pipelines.fitting.backbones import CONVNEXT
 from pipelines.fitting.listed import with_listed_classes
 from pipelines.fitting.succession import current_model, replace_model
-from pipelines.fitting.text import prepare_text
 from pipelines.members.runtime import TrunkCard
 from pipelines.members.starter import StarterMember, smoothed_names
 from pipelines.members.text import TextFeatures, TextModel
@@ -65,6 +64,8 @@ def fit_starter(run: Run, catalog: Catalog, config: Config) -> ModelCard:
 
 def _from_names(run: Run, catalog: Catalog, config: Config) -> ModelCard:
     """By text if most items have some, since names say nothing about photos."""
+    from pipelines.fitting.text import prepare_text  # It imports torch.
+
     taxonomy, member = catalog.taxonomy, StarterMember(name=NAME, class_count=len(catalog.taxonomy))
     reads_text = catalog.details.has_text.sum() >= catalog.has_photos.sum() / 2
     usable = np.flatnonzero(catalog.details.has_text if reads_text else catalog.has_photos)

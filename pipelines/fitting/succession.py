@@ -50,7 +50,7 @@ def _why_student_is_stale(run: Run, old: ModelCard, new: ModelCard) -> str | Non
         return "the photos' size has changed"
     try:
         for part in part_names(old.student):
-            run.model.read(part)
+            run.model.as_stored(part)
         before, after = old.index(run.model).hash_table, new.index(run.parts).hash_table
     except UserError:
         return "its model was damaged"

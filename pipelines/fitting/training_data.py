@@ -29,7 +29,7 @@ def read_training_photos(
     if not joined:
         raise UserError(f"{catalog.source} has no labels. `taxostack fit` can start without any.")
     side = square_size((catalog or joined).photos, max([config.image_size, *sizes]))
-    scanned = scan(joined, run, side, config.cache_gb)
+    scanned = scan(joined, run, side, config.cache_gb, not config.has_scores_alone)
     scanned = taught.applied_to(scanned) if taught else scanned
     placeholders = find_placeholders(scanned.catalog, scanned.hashes)
     rows = np.flatnonzero(np.isin(scanned.hashes, placeholders))

@@ -8,7 +8,7 @@ import numpy as np
 
 from cnn.backbone import Body
 from cnn.devices import TorchDevice, seed_weights
-from cnn.export import store
+from cnn.export import as_published, store
 from cnn.inference import TorchEncoder, batch_size
 from cnn.networks import Trunk
 from cnn.quantise import int8_if_faithful
@@ -68,7 +68,9 @@ class TrunkRunner:
         is_deep, parts = isinstance(self.network, Trunk), self.run.parts
         graph = Graph(shape="trunk" if is_deep else "features", backbone=self.spec)
         graph = store(self.network, graph, self.pixels.size, parts)
-        return int8_if_faithful(graph, self.pixels, parts) if self.tries_int8 else graph
+        graph = int8_if_faithful(graph, self.pixels, parts) if self.tries_int8 else graph
+        is_published = self.spec.pretrained and self.device.type == "cpu" and graph.onnx_part
+        return as_published(self.network, graph, parts) if is_published else graph
 
     @cached_property
     def encoder(self) -> Encoder:

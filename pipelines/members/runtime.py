@@ -13,13 +13,14 @@ from pydantic import BaseModel
 from pipelines.members.text import TextCard, TextModel
 from taxostack_core.config import Device
 from taxostack_core.data.batches import PHOTOS_PER_BATCH
+from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.onnx_runner import Encoder, OnnxEncoder
 from taxostack_core.numeric.row_sources import ByRow
 from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine
-from taxostack_core.runtime.processes import kept_with_torch_isolated
-from taxostack_core.runtime.progress import progress
+from taxostack_core.runtime.processes import kept_with_torch_isolated, with_torch_isolated
+from taxostack_core.runtime.progress import progress, say
 from taxostack_core.runtime.threads import overlapped
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
@@ -37,13 +38,29 @@ def wants_torch(device: Device) -> bool:
 
 def open_encoder(graph: Graph, parts: Parts, device: Device) -> Encoder:
     """A classifier gives the rows of `TopK.side_by_side`, and any other network its features."""
-    if not graph.onnx_part or wants_torch(device):
-        weights = parts.read(graph.weights_part)
+    needs_torch = not graph.onnx_part or wants_torch(device)
+    if needs_torch and (weights := _torch_weights(graph, parts)):
         return kept_with_torch_isolated(_torch_encoder, graph, weights, device)
     encoder = OnnxEncoder.of(graph, parts)
     if graph.shape == "ensemble":
         return lambda pixels: TopK.from_dense(encoder(pixels)).side_by_side()
     return encoder
+
+
+def _torch_weights(graph: Graph, parts: Parts) -> bytes | None:
+    if graph.weights_part:
+        return parts.read(graph.weights_part)
+    try:
+        return with_torch_isolated(_published_weights, graph)
+    except UserError as error:
+        say(f"{graph.backbone.title} runs on the CPU, from the model's own graph. {error}")
+        return None
+
+
+def _published_weights(graph: Graph) -> bytes:
+    from cnn.export import published_weights
+
+    return published_weights(graph)
 
 
 def _torch_encoder(graph: Graph, weights: bytes, wanted: Device) -> Encoder:

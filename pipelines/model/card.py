@@ -78,6 +78,8 @@ class Decider(BaseModel):
     # From calibration inputs to the log odds that an item's class is one of the model's.
     known_class: list[float] | None
     self_trained: SelfTrained | None = None
+    # From this confidence on, the text of an item with photos answers by itself.
+    text_exit: float | None = None
 
 
 class ModelCard(Decider, StoredCard):

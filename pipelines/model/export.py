@@ -98,9 +98,7 @@ def compose_onnx(
         if not graph.onnx_part:
             raise UserError(f"{graph.backbone.name} is past ONNX's limit of 2 GB in one file.")
         prefix = f"branch{number}/"
-        source = compose.add_prefix(
-            onnx.load_from_string(parts.read(graph.onnx_part)), prefix, inplace=True
-        )
+        source = compose.add_prefix(onnx.load_from_string(graph.onnx(parts)), prefix, inplace=True)
         nodes += [helper.make_node("Identity", [INPUT], [prefix + INPUT]), *source.graph.node]
         weights += source.graph.initializer
         summands.append(source.graph.output[0].name)

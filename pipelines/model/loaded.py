@@ -21,8 +21,9 @@ from stacking.precision import NOTHING, Allowance, HeldOutAnswers
 from taxostack_core.config import ColumnChanges, Device
 from taxostack_core.data.batches import Answered, Batch, read_batch, read_batches
 from taxostack_core.data.catalog import NO_LABEL, Catalog
-from taxostack_core.data.modalities import PHOTOS, route
+from taxostack_core.data.modalities import BOTH, MODALITIES, PHOTOS, TEXT, route
 from taxostack_core.errors import UserError
+from taxostack_core.numeric import ragged
 from taxostack_core.numeric.topk import TOP, TopK
 from taxostack_core.readers import Data, read_new_catalog
 from taxostack_core.readers.details import with_details
@@ -30,6 +31,7 @@ from taxostack_core.runtime.progress import say
 from taxostack_core.store.model_folder import ModelFolder
 
 Outside = dict[str, TopK]
+ITEMS_BY_TEXT_AT_ONCE = 4_096  # Enough that reading the others' photos runs well ahead.
 UNCHECKED = (
     "No precision is claimed until enough items have been labelled at random. "
     "`taxostack review` asks for those, and the next `fit` checks them."
@@ -125,11 +127,46 @@ class LoadedModel:
     def answer(
         self, catalog: Catalog, request: Request, outside: Outside
     ) -> Iterator[Answered[Decided]]:
+        # A label that a person gave is found by its photos, so those must then be read.
+        may_skip_photos = not (outside or len(self.corrections.hashes))
+        if self._text_exit(request) is None or not may_skip_photos:
+            yield from self._answer_batches(catalog, request, outside, True)
+            return
+        for items in ragged.chunks(len(catalog), ITEMS_BY_TEXT_AT_ONCE):
+            part, decided = catalog.take(items), Decided.empty(len(items))
+            has_both = np.flatnonzero(MODALITIES[BOTH].within(part.parts))
+            is_left, skipped = np.ones(len(part), bool), []
+            if len(has_both):
+                texts = part.take(has_both).without_photos()
+                batch = read_batch(texts, np.arange(len(texts)), self.card.side)
+                by_text, is_sure = self._by_text(self.inputs(batch, {}), request)
+                decided.put(has_both, replace(by_text, top=self._merged(by_text.top)))
+                is_left[has_both[is_sure]] = False
+            if len(left := np.flatnonzero(is_left)):
+                rest = list(self._answer_batches(part.take(left), request, {}, False))
+                decided.put(left, Decided.concatenate([answered.result for answered in rest]))
+                skipped = [entry for answered in rest for entry in answered.skipped]
+            yield Answered(decided, len(part), skipped)
+
+    def _answer_batches(
+        self, catalog: Catalog, request: Request, outside: Outside, asks_text: bool
+    ) -> Iterator[Answered[Decided]]:
         def answered(batch: Batch) -> Answered[Decided]:
-            return Answered(self.decide(batch, request, outside), len(batch), batch.skipped)
+            decided = self.decide(batch, request, outside, asks_text)
+            return Answered(decided, len(batch), batch.skipped)
 
         each = self.runtime.each if len(catalog.photos) else map
         yield from each(answered, self.batches(catalog))
+
+    def _text_exit(self, request: Request) -> float | None:
+        is_used = request.cascade and not request.student and BOTH in self.deciders
+        return self.deciders[BOTH].card.text_exit if is_used else None
+
+    def _by_text(self, inputs: MemberInputs, request: Request) -> tuple[Decided, np.ndarray]:
+        """For items that have photos too, among which they are judged. With those it is sure of."""
+        decided = self._decided_by(TEXT, inputs, request)
+        decided.answered_by[:] = BOTH
+        return decided, decided.top.scores[:, 0] >= self._text_exit(request)
 
     def require_student(self, request: Request) -> None:
         if request.student and not self.card.student:
@@ -173,24 +210,36 @@ class LoadedModel:
         routed = route(np.where(taken, 0, catalog.parts), self.deciders)
         return routed | ({STUDENT: np.flatnonzero(taken)} if taken.any() else {})
 
-    def decide(self, batch: Batch, request: Request, outside: Outside) -> Decided:
+    def _decided_by(self, name: str, inputs: MemberInputs, request: Request) -> Decided:
+        decider = self.deciders[PHOTOS if name == STUDENT else name]
+        own, decided = inputs.only(decider.needs), Decided.empty(len(inputs.catalog))
+        decided.answered_by[:] = name
+        if request.precision or name != STUDENT:
+            lookup = decider.look_up(own)
+        if name == STUDENT:
+            decided.top[:] = alone(self.card, STUDENT, own)
+        else:
+            decided.top[:] = decider.decide(own, lookup, request.cascade)
+        if request.precision:
+            decided.is_novel[:] = decider.is_novel(lookup)
+            decided.known_odds[:] = decider.known_odds(decided.top, lookup)
+        return decided
+
+    def decide(
+        self, batch: Batch, request: Request, outside: Outside, asks_text: bool = True
+    ) -> Decided:
         catalog, inputs = batch.catalog, self.inputs(batch, outside)
         decided = Decided.empty(len(batch))
         if not len(catalog):
             return decided
         for name, items in self._route(catalog, request).items():
-            decider = self.deciders[PHOTOS if name == STUDENT else name]
-            own, places = inputs.take(items).only(decider.needs), batch.readable[items]
-            decided.answered_by[places] = name
-            if request.precision or name != STUDENT:
-                lookup = decider.look_up(own)
-            if name == STUDENT:
-                decided.top[places] = alone(self.card, STUDENT, own)
-            else:
-                decided.top[places] = decider.decide(own, lookup, request.cascade)
-            if request.precision:
-                decided.is_novel[places] = decider.is_novel(lookup)
-                decided.known_odds[places] = decider.known_odds(decided.top[places], lookup)
+            if name == BOTH and asks_text and self._text_exit(request) is not None:
+                by_text, is_sure = self._by_text(inputs.take(items), request)
+                decided.put(batch.readable[items], by_text)
+                items = items[~is_sure]
+            if len(items):
+                answers = self._decided_by(name, inputs.take(items), request)
+                decided.put(batch.readable[items], answers)
         keys, unknown = catalog.row_keys(batch.hashes[batch.photo]), np.full(len(catalog), NO_LABEL)
         taught = self.corrections.of_items(catalog.row_offsets, keys, unknown)
         places = batch.readable[taught != NO_LABEL]

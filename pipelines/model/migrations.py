@@ -28,6 +28,7 @@ def _evidence_of_format_1(settings: Stored) -> Stored:
 
 def _card_of_format_1(old: Stored) -> Stored:
     student, new = old["student"], old | _members_of_format_1(old["members"])
+    policy = old["policy"]
     network = student and {"kind": "network", "name": "student", "graph": student["graph"]}
     return new | {
         "evidence": _evidence_of_format_1(old["evidence"]),
@@ -40,6 +41,8 @@ def _card_of_format_1(old: Stored) -> Stored:
         "position": (0, 0),
         "renames": (),
         "self_trained": None,
+        "text_exit": None,
+        "policy": policy | {"exits": dict.fromkeys(policy["exits"], policy["exit_confidence"])},
         "known_class": None,
         "summary": old["summary"] | {"coverage": []},
         "details": {},

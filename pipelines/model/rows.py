@@ -33,6 +33,10 @@ class Decided(Answers):
     def take(self, items: np.ndarray) -> Decided:
         return Decided(*(values[items] for values in vars(self).values()))
 
+    def put(self, items: np.ndarray, other: Decided) -> None:
+        for name, values in vars(self).items():
+            values[items] = getattr(other, name)
+
     @staticmethod
     def concatenate(parts: Sequence[Decided]) -> Decided:
         tops, *arrays = zip(*(vars(part).values() for part in parts), strict=True)

@@ -63,9 +63,7 @@ class Scoring:
         batch = read_batch(
             self.usable.take(items), np.arange(len(items)), card.side, card.placeholders
         )
-        answers = self.model.decide(batch, self.request, {})
-        for name, values in vars(decided).items():
-            values[items] = getattr(answers, name)
+        decided.put(items, self.model.decide(batch, self.request, {}))
         self.scored_by[items] = self.version
         has, vectors = _vectors(self.model, self.model.inputs(batch, {}))
         if len(has) and vectors.shape[1] != queue.vectors.shape[1]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from taxostack_core.photos.reading import (
     read_photos,
     waiting_threads,
 )
-from taxostack_core.photos.sources import Photos
+from taxostack_core.photos.sources import Photos, photo_hash
 from taxostack_core.runtime.processes import worker_count
 from taxostack_core.runtime.progress import progress, say
 from taxostack_core.runtime.threads import cores, in_order, threads
@@ -125,11 +126,14 @@ def square_size(photos: Photos, largest: int) -> int:
     return min(side, largest)
 
 
-def scan(catalog: Catalog, run: Run, size: int, cache_gb: float) -> Scan:
+def scan(catalog: Catalog, run: Run, size: int, cache_gb: float, decodes: bool = True) -> Scan:
+    """Unless it `decodes`, photos are only hashed, and a damaged one passes for sound."""
     photos = catalog.photos
     capacity = int(cache_gb * 10**9) // (3 * size**2)
-    unit = run.unit("photos", photos.fingerprint(), size, min(capacity, len(photos)), version=1)
-    folder = unit.ensure(lambda aside: _read_all(photos, size, capacity, aside))
+    cached = min(capacity, len(photos)) if decodes else None
+    unit = run.unit("photos", photos.fingerprint(), size, cached, version=1)
+    build = partial(_read_all, photos, size, capacity) if decodes else partial(_hash_all, photos)
+    folder = unit.ensure(build)
     hashes = read_arrays(folder / "hashes.safetensors")["hashes"]
     faults = {int(row): cause for row, cause in read_json(folder / "faults.json").items()}
     readable, skipped = catalog.without_faults(faults)
@@ -153,6 +157,25 @@ def name_skipped(skipped: list[dict[str, str]]) -> None:
             say(f"  {entry['file'] or entry['id']}: {entry['cause']}")
         if count > NAMED_AT_MOST:
             say(f"  and {count - NAMED_AT_MOST:,} more")
+
+
+def _hash_all(photos: Photos, folder: Path) -> None:
+    hashes, faults = photos.hashes, {}
+    if hashes is None:
+        hashes = np.zeros(len(photos), np.int64)
+        with progress("Hashing photos", len(photos)) as advance:
+            for row in range(len(photos)):
+                try:
+                    hashes[row] = photo_hash(photos.read(row))
+                except UnreadablePhoto as error:
+                    faults[row] = str(error)
+                advance(1)
+    _record(folder, hashes, faults)
+
+
+def _record(folder: Path, hashes: np.ndarray, faults: dict[int, str]) -> None:
+    write_json(folder / "faults.json", faults)
+    write_arrays(folder / "hashes.safetensors", {"hashes": hashes})
 
 
 def _read_all(photos: Photos, size: int, capacity: int, folder: Path) -> None:
@@ -188,5 +211,4 @@ def _read_all(photos: Photos, size: int, capacity: int, folder: Path) -> None:
                     cache.write(pixels.tobytes())
             advance(len(batch))
     faulty = np.flatnonzero(np.isin(same, list(faults)))
-    write_json(folder / "faults.json", {int(row): faults[same[row]] for row in faulty})
-    write_arrays(folder / "hashes.safetensors", {"hashes": hashes[same]})
+    _record(folder, hashes[same], {int(row): faults[same[row]] for row in faulty})

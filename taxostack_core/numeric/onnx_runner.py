@@ -45,10 +45,9 @@ class OnnxEncoder:
 
     @staticmethod
     def of(graph: Graph, parts: Parts) -> OnnxEncoder:
-        assert graph.onnx_part
         # int8 takes its scale from the whole call, so a photo's result would depend on the others.
         photos = 1 if graph.int8 else max(PIXELS_PER_CALL // graph.backbone.size**2, 1)
-        return OnnxEncoder(parts.read(graph.onnx_part), parts.path, photos)
+        return OnnxEncoder(graph.onnx(parts), parts.path, photos)
 
     def call(self, pixels: np.ndarray) -> np.ndarray:
         return self._session.run(None, {INPUT: pixels})[0]

@@ -1,5 +1,6 @@
 """This machine's cores, and a thread for each."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -17,6 +18,14 @@ def cores() -> int:
     from loky import cpu_count
 
     return int(cpu_count())
+
+
+def limit_library_threads() -> None:
+    """BLAS and OpenMP count the host's cores, whatever a container's quota."""
+    if cores() < (os.process_cpu_count() or 1):
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(name, str(cores()))  # For the libraries that load later.
+        threadpool_limits(min(cores(), int(os.environ["OMP_NUM_THREADS"].partition(",")[0])))
 
 
 @cache

@@ -6,6 +6,7 @@ Parts never change, so replacing model.json alone swaps one whole model for anot
 import hashlib
 import re
 from collections.abc import Callable
+from compression import zstd
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,8 @@ from taxostack_core.store.held_file import HeldFile, hold_file
 
 FORMAT_VERSION = 2
 INDEX = "model.json"
-PART_NAME = re.compile(r"[0-9a-f]{32}\.[a-z0-9]+")
+PART_NAME = re.compile(r"[0-9a-f]{32}\.[a-z0-9]+(\.zst)?")
+PACKED_FROM_BYTES = 2**20
 
 Stamp = tuple[int, ...]
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -38,7 +40,7 @@ class StoredCard(BaseModel):
         return cls.model_validate(stored)
 
 
-def _checksum(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
@@ -49,7 +51,10 @@ class Parts:
     path: Path
 
     def put(self, content: bytes, suffix: str) -> str:
-        name = f"{_checksum(content)}.{suffix}"
+        """int8 weights shrink by a quarter, and triangular and diagonal matrices by more."""
+        if len(content) >= PACKED_FROM_BYTES:
+            content, suffix = zstd.compress(content, 1), f"{suffix}.zst"
+        name = f"{checksum(content)}.{suffix}"
         if not (self.path / name).exists():
             self.path.mkdir(parents=True, exist_ok=True)
             write_file(self.path / name, content)
@@ -59,8 +64,12 @@ class Parts:
         return self.put(pack(arrays), "safetensors")
 
     def read(self, name: str) -> bytes:
+        content = self.as_stored(name)
+        return zstd.decompress(content) if name.endswith(".zst") else content
+
+    def as_stored(self, name: str) -> bytes:
         content = self._content(name)
-        if not name.startswith(_checksum(content)):
+        if not name.startswith(checksum(content)):
             raise self.damaged(f"{name} has changed since it was written")
         return content
 
@@ -163,9 +172,9 @@ class ModelFolder(Parts):
         names = part_names(card)
         for name in names:
             try:
-                self.read(name)
+                self.as_stored(name)
             except UserError:
-                write_file(self.path / name, source.read(name))
+                write_file(self.path / name, source.as_stored(name))
         write_json(self.path / INDEX, {"format_version": FORMAT_VERSION, "card": card})
         for file in self.path.iterdir():
             if PART_NAME.fullmatch(file.name) and file.name not in names:

@@ -7,11 +7,12 @@ from cnn.augment import augment
 from cnn.backbone import Body
 from cnn.devices import pick_device
 from cnn.early_cache import cached_inputs
-from cnn.export import store, to_onnx
+from cnn.export import as_published, store, to_onnx
 from cnn.inference import TorchEncoder
 from cnn.networks import Ensemble, Headed, Trunk, rebuild
 from cnn.quantise import to_int8
 from pipelines.fitting.backbones import CONVNEXT, LAST_STAGE_FROZEN
+from pipelines.members.runtime import open_encoder
 from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.onnx_runner import OnnxEncoder
@@ -148,3 +149,25 @@ def test_a_failed_download_is_an_error(monkeypatch):
 def test_only_timms_own_names_are_accepted(name):
     with pytest.raises(UserError, match=name):
         Body(spec_of(name))
+
+
+def test_a_published_trunk_is_stored_once_for_both_of_its_views(tmp_path, monkeypatch, capsys):
+    def body(spec, seed=0):
+        torch.manual_seed(seed)
+        return Body(spec).eval()
+
+    parts, graphs = Parts(tmp_path), []
+    for crop in (1, 0.75):
+        spec = Backbone(name="test_convnext", size=32, pretrained=False, crop=crop)
+        whole = store(body(spec), Graph(shape="features", backbone=spec), PIXELS.shape[1], parts)
+        graphs.append(graph := as_published(body(spec), whole, parts))
+        expected = OnnxEncoder.of(whole, parts)(PIXELS)
+        np.testing.assert_array_equal(OnnxEncoder.of(graph, parts)(PIXELS), expected)
+    assert graphs[0].tensors_part == graph.tensors_part and not graph.weights_part
+    monkeypatch.setattr("pipelines.members.runtime.wants_torch", lambda _: True)
+    for seed, message in ((0, ""), (1, "have changed")):
+        monkeypatch.setattr("cnn.export.Body", lambda spec, seed=seed: body(spec, seed))
+        encoder = open_encoder(graph, parts, "cpu")
+        assert isinstance(encoder, OnnxEncoder if seed else TorchEncoder)
+        assert message in capsys.readouterr().err
+        np.testing.assert_allclose(encoder(PIXELS), expected, atol=0.1)

@@ -5,7 +5,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+from pytorch_metric_learning.evaluation.accuracy_calculator import AccuracyCalculator
 
 import taxostack
 from pipelines.embed.card import EmbedCard

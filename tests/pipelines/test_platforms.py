@@ -78,3 +78,19 @@ def test_a_missing_openmp_stops_a_fit_at_once(missing, remedy, small, tmp_path, 
     with pytest.raises(UserError, match=remedy):
         taxostack.fit(small[0], tmp_path / "run", config=QUICK)
     assert not (tmp_path / "run").exists()
+
+
+def test_libraries_keep_to_a_containers_quota_and_a_huge_timeout_is_capped(python, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1500000000")
+    script = """
+import numpy, os, threadpoolctl
+from taxostack_core.runtime.threads import limit_library_threads
+limit_library_threads()
+import scipy.linalg
+print({pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
+print(os.environ["HF_HUB_ETAG_TIMEOUT"])
+"""
+    assert python("-c", script).stdout.split() == ["{1}", "86400"]

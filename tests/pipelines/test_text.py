@@ -14,6 +14,7 @@ from pipelines import level2, level3
 from pipelines.command_line.app import run_command
 from taxostack import UserError
 from taxostack.synthetic import draw_catalogue
+from taxostack_core.photos.sources import LocalFile
 from tests.support import QUICK, manifest
 
 PARTS = {
@@ -169,7 +170,7 @@ def test_prediction_needs_neither_torch_nor_a_pickle(titled, titled_run, python)
     modules = json.loads(python("-c", script, titled_run, titled[1], check=True).stdout)
     assert "tokenizers" in modules and not {"torch", "transformers"} & set(modules)
     kinds = {path.suffix for path in (titled_run / "model").glob("[!.]*")}
-    assert kinds == {".json", ".onnx", ".safetensors", ".trees"}
+    assert kinds - {".zst"} == {".json", ".onnx", ".safetensors", ".trees"}
 
 
 def test_a_named_encoder_that_is_missing_stops_the_fit(tmp_path):
@@ -183,3 +184,28 @@ def test_the_report_shows_titles_as_text(tmp_path):
     taxostack.fit(table, tmp_path, config=NO_ENCODER)
     page = (tmp_path / "report.html").read_text()
     assert "mug &lt;script&gt;alert" in page and "<script>alert" not in page
+
+
+def test_sure_text_answers_without_a_photo_being_read(titled, tmp_path, monkeypatch):
+    tables = [manifest(path) for path in titled]
+    for table in tables:
+        is_telling = table.id.astype(int) % 2 == 0
+        table["title"] = table.title + (" " + table.label.str.partition("> ")[2]).where(
+            is_telling, ""
+        )
+    settings = QUICK | {
+        "text_encoder": False,
+        "stack": {"level2": []},
+        "folds": {"count": 3, "lookalikes": False},
+    }
+    model, test = taxostack.fit(tables[0], tmp_path, config=settings), tables[1]
+    whole, judged = model.predict(test, cascade=False), model.evaluate(test, precision=0.9)
+    read, original = set(), LocalFile.read
+    monkeypatch.setattr(LocalFile, "read", lambda file, *at: read.add(file) or original(file, *at))
+    rows = model.predict(test, precision=0.9)
+    assert 0 < len(read) < 0.9 * test.image.nunique()
+    assert (rows.label == whole.label).mean() > 0.97
+    assert (rows.status == "ok").mean() == judged["coverage"]
+    telling = test[test.id == rows.id[rows.id.astype(int) % 2 == 0].iloc[0]]
+    taxostack.add(tmp_path, telling.assign(label="Star > Gold star", title="plain"))
+    assert taxostack.load(tmp_path).predict(telling).label.item() == "Star > Gold star"

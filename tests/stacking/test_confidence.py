@@ -234,3 +234,15 @@ def test_a_spotless_record_gives_no_confidence_to_a_guess():
     slopes = fit_calibration(answers(np.full(300, 0.9995))[1], np.ones(300, bool), np.ones(300))
     guess, sure = calibrated(*answers(np.array([0.36, 0.9995])), slopes).scores[:, 0]
     assert guess < 0.5 and 0.99 < sure < 0.999
+
+
+def test_each_exit_has_its_own_threshold_and_a_needless_stack_is_never_asked():
+    random = np.random.default_rng(0)
+    correct, confidence = honest(random, 20_000)
+    poor, good = answer_of(correct, confidence), answer_of(np.ones(20_000, bool), confidence)
+    policy = fit_policy(
+        {"poor": poor, "good": good, "blend": good}, ["poor", "good"], truth_of(20_000)
+    )
+    assert (
+        list(policy.exits) == ["poor", "good"] and policy.exits["good"] == 0 < policy.exits["poor"]
+    )

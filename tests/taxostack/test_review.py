@@ -151,6 +151,7 @@ def test_the_page_by_keyboard_in_two_tabs(tmp_path, browser):
         press(page, "u")
         assert new not in labels() and labels()[elsewhere] == "Wear > Socks"
         assert page.inner_text("#id") == new
+        press(page, "Enter")  # An undone item may be the only one of its class.
         press(page, "g")
         boxes, before = page.locator("#grid input"), len(labels())
         boxes.nth(1).uncheck()

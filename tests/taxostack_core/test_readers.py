@@ -163,7 +163,7 @@ def test_new_data_may_use_the_fits_columns_or_the_usual_ones(tmp_path):
             "row 2: item '1' has 1,001 photos",
         ),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_bad_manifests_name_the_row_and_cause(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
