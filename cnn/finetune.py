@@ -53,8 +53,6 @@ class TrainingJob:
 class Classification(Task):
     """Cross-entropy against a label, or against a few classes with shares."""
 
-    is_replayable = True
-
     def __init__(self, network: Headed, learning_rate: float, smoothing: float) -> None:
         super().__init__()
         self.network, self.learning_rate, self.smoothing = network, learning_rate, smoothing

@@ -1,7 +1,6 @@
 """The gradient of one batch, accumulated in pieces when memory runs out."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch._dynamo.exc import TorchDynamoException
 
 from cnn.augment import augment
 from cnn.devices import fast_dtype, is_out_of_memory
-from cnn.replay import Replay
 from taxostack_core.runtime.progress import say
 
 # torch starts at 65,536 and skips steps until nothing overflows. A short fit has none to spare.
@@ -28,20 +26,13 @@ class Gradients:
     """Sets each parameter's `grad`, and applies it. A task maps (inputs, *targets) to a loss."""
 
     def __init__(
-        self,
-        task: nn.Module,
-        device: torch.device,
-        largest_piece: int,
-        compiled: bool = False,
-        replayed: bool = False,
+        self, task: nn.Module, device: torch.device, largest_piece: int, compiled: bool = False
     ) -> None:
         self.task, self.device, self.largest_piece = task, device, largest_piece
         self.forward: Callable[..., Tensor] = torch.compile(task) if compiled else task
         # Small gradients would vanish in float16.
         is_scaled = fast_dtype(device) == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, FIRST_LOSS_SCALE, enabled=is_scaled)
-        self.is_replayed = replayed and device.type == "cuda"
-        self.replays: dict[object, Replay] = {}
 
     def accumulate(self, batch: list[Tensor], stage: int, whole_size: int) -> Tensor:
         """`whole_size` counts the batch across all ranks. Returns this share of the mean loss."""
@@ -49,11 +40,9 @@ class Gradients:
             pieces = -(-len(batch[0]) // self.largest_piece)
             bounds = np.linspace(0, len(batch[0]), pieces + 1).astype(int).tolist()
             try:
-                if pieces == 1 and self.is_replayed:
-                    return self._replayed(_augmented(batch, stage), whole_size)
-                self.release()
+                self.task.zero_grad()
                 parts = ([part[start:end] for part in batch] for start, end in pairwise(bounds))
-                losses = [self._add(_augmented(part, stage), whole_size) for part in parts]
+                losses = [self._add(part, stage, whole_size) for part in parts]
                 return torch.stack(losses).sum()
             except TorchDynamoException as error:
                 if self.forward is self.task:
@@ -71,27 +60,9 @@ class Gradients:
         self.scaler.step(optimiser)
         self.scaler.update()
 
-    def release(self) -> None:
-        """Frees the gradients, and the memory that a recorded step holds."""
-        self.replays.clear()
-        self.task.zero_grad()
-
-    def _replayed(self, batch: list[Tensor], whole_size: int) -> Tensor:
-        key = whole_size, *((part.shape, part.dtype) for part in batch)
-        if key not in self.replays:
-            self.replays = {key: Replay(partial(self._set, whole_size=whole_size), self.device)}
-        return self.replays[key](batch)
-
-    def _set(self, batch: list[Tensor], whole_size: int) -> Tensor:
-        self.task.zero_grad()
-        return self._add(batch, whole_size)
-
-    def _add(self, piece: list[Tensor], whole_size: int) -> Tensor:
+    def _add(self, piece: list[Tensor], stage: int, whole_size: int) -> Tensor:
+        inputs = augment(piece[0], stage)
         with mixed_precision(self.device):
-            loss = self.forward(*piece) * (len(piece[0]) / whole_size)
+            loss = self.forward(inputs, *piece[1:]) * (len(inputs) / whole_size)
         self.scaler.scale(loss).backward()
         return loss.detach()
-
-
-def _augmented(batch: list[Tensor], stage: int) -> list[Tensor]:
-    return [augment(batch[0], stage), *batch[1:]]

@@ -39,9 +39,6 @@ Curve = list[dict[str, float]]
 class Task(nn.Module):
     """`forward(inputs, *targets)` gives the mean loss of a batch."""
 
-    # Whether every step launches the same kernels, with nothing that Python draws or counts.
-    is_replayable = False
-
     def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
@@ -98,9 +95,7 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(task.parameter_groups(), weight_decay=0.01, fused=True)
         self.rates = [group["lr"] for group in self.optimiser.param_groups]
         compiled = self.device.type == "cuda" and len(training) >= COMPILE_FROM_EXAMPLES
-        self.gradients = Gradients(
-            task, self.device, settings.largest_piece, compiled, task.is_replayable
-        )
+        self.gradients = Gradients(task, self.device, settings.largest_piece, compiled)
         self.schedule = StagedSchedule(settings.patience, settings.first_stage)
         self.rounds_per_epoch = int(np.clip(len(training) // SHORTEST_ROUND, 1, ROUNDS_PER_EPOCH))
         self.curve: Curve = []
@@ -109,10 +104,8 @@ class Trainer:
         self.validation_seconds = 0.0
 
     def run(self) -> Curve:
-        try:
-            self._train()
-        finally:
-            self.gradients.release()
+        self._train()
+        self.task.zero_grad()
         if self.best_weights:
             self.task.load_state_dict(self.best_weights)
         self.task.eval()

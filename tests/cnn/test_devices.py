@@ -9,10 +9,8 @@ from torch import nn
 
 from cnn import devices, feeding, gradients, inference, ranks
 from cnn.backbone import Body, licence_warning
-from cnn.finetune import Classification
 from cnn.gradients import Gradients
 from cnn.inference import Batcher, TorchEncoder, best_classes
-from cnn.networks import Headed
 from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.row_sources import RowsInMemory
@@ -134,42 +132,6 @@ def test_a_licence_that_forbids_commercial_use_is_shown():
     assert "cc-by-nc-4.0, forbids commercial use" in licence_warning(closed)
     assert licence_warning(closed.changed(pretrained=False)) is None
     assert licence_warning(Backbone(name="convnext_tiny.fb_in22k")) is None
-
-
-@on_gpu
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_recorded_steps_train_as_plain_ones_do(dtype, monkeypatch):
-    monkeypatch.setattr(gradients, "fast_dtype", lambda _: dtype)
-
-    def losses(plain_steps):
-        monkeypatch.setattr("cnn.replay.PLAIN_STEPS", plain_steps)
-        torch.manual_seed(0)
-        task = Classification(Headed(SPEC, 0, 3), 0, 0).to(CUDA)
-        step, seen = Gradients(task, CUDA, 99, replayed=True), []
-        optimiser = torch.optim.AdamW(task.parameters(), 1e-3, fused=True)
-        for size in [16] * 10 + [32] * 10:
-            labels = torch.randint(3, (size, 1), device=CUDA)
-            pixels = (
-                torch.randint(99, (size, 32, 32, 3), device=CUDA) + 60 * labels[..., None, None]
-            )
-            seen.append(step.accumulate([pixels.byte(), labels, labels * 0 + 1.0], 1, size))
-            step.apply(optimiser)
-        assert any(replay.graph for replay in step.replays.values()) == (plain_steps == 3)
-        return torch.stack(seen)
-
-    recorded = losses(3)
-    torch.testing.assert_close(recorded, losses(99), atol=0.02, rtol=0)
-    assert recorded[-1] < 0.8 * recorded[0]
-
-
-@on_gpu
-def test_a_step_that_waits_for_the_gpu_is_not_recorded():
-    task = Line().to(CUDA)
-    task.register_forward_hook(lambda _, inputs, loss: loss * inputs[0].max().item())
-    step = Gradients(task, CUDA, 9, replayed=True)
-    for value in range(1, 7):
-        step.accumulate([torch.full((2, 1), float(value), device=CUDA)], 0, 2)
-        assert task.layer.weight.grad.item() == value**2
 
 
 @on_gpu
