@@ -1,5 +1,6 @@
 """Checks a light environment, whose folder is the argument, against this full one."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ MOST_BYTES = 500 * 10**6
 SERVE = """
 import threading, urllib.request, socket, uvicorn, taxostack
 from taxostack.web.app import create_app
+import taxostack.web.review
 app, listening = create_app(taxostack.load("run")), socket.create_server(("127.0.0.1", 0))
 server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
 threading.Thread(target=server.run, args=([listening],), daemon=True).start()
@@ -40,9 +42,14 @@ def main(light):
             command = [light / "bin/python", *arguments]
             return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
-        for arguments in (("predict", "run", test, "--out", "p.csv"), ("evaluate", "run", test)):
+        commands = ("predict", "run", test, "--out", "p.parquet"), ("evaluate", "run", "t.parquet")
+        manifest(test).to_parquet(folder / "t.parquet")
+        for arguments in (*commands, ("add", shutil.copytree(folder / "run", folder / "b"), test)):
             assert not (done := run("-m", "taxostack", *arguments)).returncode, done.stderr
-        assert pd.read_csv(folder / "p.csv").label.tolist() == model.predict(test).label.tolist()
+        assert (
+            pd.read_parquet(folder / "p.parquet").label.tolist()
+            == model.predict(test).label.tolist()
+        )
         served = run("-c", SERVE)
         assert model.predict(["Navy felt tile"]).label.item() in served.stdout, served.stderr
         assert "pip install ." in run("-m", "taxostack", "fit", train, "--out", "new").stderr
