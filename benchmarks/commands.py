@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 import typer
 
 import taxostack
@@ -33,6 +34,7 @@ def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
     run, encoder, own, own_encoder, out = (
         runs / name for name in ("a", "b", "c", "d", "out.parquet")
     )
+    pd.read_csv(data).assign(label="").to_csv(export := folder / "export.csv", index=False)
     commands = {
         "fit": (
             ["fit", train, "--out", run, "--preset", "fast", "--backbone", MOBILENET],
@@ -45,6 +47,14 @@ def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
         "evaluate": (["evaluate", run, data], lambda: taxostack.load(own).evaluate(data)),
         "add": (["add", run, new], lambda: taxostack.add(own, new)),
         "export": (["export", run, "--out", runs / "e"], lambda: taxostack.export(own, runs / "f")),
+        "fill": (
+            ["fill", export, "--out", runs / "a.csv", "--run", run],
+            lambda: taxostack.fill(export, runs / "b.csv", run=own),
+        ),
+        "duplicates": (
+            ["duplicates", data, "--out", runs / "d.csv"],
+            lambda: taxostack.duplicates(data),
+        ),
         "embed fit": (
             [
                 "embed",
