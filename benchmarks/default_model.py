@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import typer
 
 from benchmarks.accuracy import percent
@@ -15,13 +16,15 @@ from benchmarks.speed import first_rows
 LIMITS = {"grocery": 600, "caltech": 600, "listings": 300}
 
 
+def on_test(case: Case) -> pd.DataFrame:
+    return predict(case.run, case.data / "test.csv")
+
+
 def compared(case: Case) -> dict[str, Any]:
     """Start-up is timed on one row and taken off. The peer's is part of its fit."""
 
     def measure() -> dict[str, Any]:
-        one, rows = (
-            predict(case.run, m) for m in (first_rows(case.data, 1), case.data / "test.csv")
-        )
+        one, rows = predict(case.run, first_rows(case.data, 1)), on_test(case)
         seconds = rows.attrs["seconds"] - one.attrs["seconds"]
         size = sum(file.stat().st_size for file in (case.run / "model").iterdir())
         return {
@@ -33,6 +36,9 @@ def compared(case: Case) -> dict[str, Any]:
 
     fit, ours = case.fit(), case.kept("prediction", measure)
     peer = case.probe(CONVNEXT, 224, "recipe" if case.data.name == "listings" else "linear_probe")
+    hurried = Case(case.data, round(peer["seconds"] / 2))
+    quick = hurried.fit()["seconds"]
+    early = hurried.kept("accuracy", lambda: {"accuracy": on_test(hurried).correct.mean()})
     return {
         "Case": case.name,
         "Fit": f"{percent(ours['accuracy'])} in {fit['seconds']:.0f} s",
@@ -41,6 +47,7 @@ def compared(case: Case) -> dict[str, Any]:
         "Peer's items a second": f"{ours['items'] / peer['predict_seconds']:.1f}",
         "Ratio": f"{peer['predict_seconds'] / ours['seconds']:.2f}",
         "MB": round(ours["size"] / 1e6),
+        "Given half the peer's time": f"{percent(early['accuracy'])} in {quick:.0f} s",
     }
 
 

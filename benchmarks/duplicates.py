@@ -84,7 +84,9 @@ def weights(work: Path, data: Folders, variants: Path, photos: int = 1_200) -> N
         return pairs
 
     def fitted(pairs: pd.DataFrame, test: dict[str, float]) -> LogisticRegression:
-        model = LogisticRegression(C=3, max_iter=1000).fit(pairs[list(test)[:-1]], pairs.is_copy)
+        model = LogisticRegression(alpha=1 / 3, max_iter=1000).fit(
+            pairs[list(test)[:-1]], pairs.is_copy
+        )
         print(
             dict(zip(test, np.append(model.coef_, model.intercept_).round(1).tolist(), strict=True))
         )

@@ -45,7 +45,7 @@ def _quiet() -> Iterator[None]:
 
 def to_int8(graph: bytes, pixels: np.ndarray, scratch: Path) -> bytes | None:
     """None for networks built on depthwise convolutions, which int8 harms and barely speeds up."""
-    model = onnx.load_from_string(graph)
+    model = _with_quick_gelu(graph)
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     products = sum(node.op_type == "MatMul" for node in model.graph.node)
     grouped = any(a.name == "group" and a.i > 1 for node in convolutions for a in node.attribute)
@@ -65,8 +65,18 @@ def to_int8(graph: bytes, pixels: np.ndarray, scratch: Path) -> bytes | None:
 
 def int8_products(graph: bytes, scratch: Path) -> bytes:
     """For a text encoder, whose table of tokens is most of its size."""
-    dynamic = partial(quantization.quantize_dynamic, onnx.load_from_string(graph))
+    dynamic = partial(quantization.quantize_dynamic, _with_quick_gelu(graph))
     return _written(dynamic, scratch, ["MatMul", "Gather"])
+
+
+def _with_quick_gelu(graph: bytes) -> onnx.ModelProto:
+    """Its tanh form takes 60% of the time, and errs by far less than int8 does."""
+    model = onnx.load_from_string(graph)
+    for node in model.graph.node:
+        if node.op_type == "Gelu":
+            node.ClearField("attribute")
+            node.attribute.append(onnx.helper.make_attribute("approximate", "tanh"))
+    return model
 
 
 def _written(quantise: Callable[..., None], scratch: Path, operators: list[str]) -> bytes:

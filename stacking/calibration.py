@@ -42,7 +42,7 @@ def fit_calibration(inputs: np.ndarray, correct: np.ndarray, weights: np.ndarray
         correct = np.append(correct, [True, False])
         weights = np.append(weights, [IMAGINED_DOUBTFUL / 2] * 2)
     monotone = np.pad(MONOTONE, (0, len(mean)))[: len(mean)]
-    model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
+    model = LogisticRegression(alpha=PENALTY, solver="newton-cholesky")
     # With nothing to learn, the solver starts at the optimum and warns that it found no better.
     with warnings.catch_warnings(action="ignore"):
         while (against := model.fit(standard, correct, weights).coef_[0] * monotone < 0).any():

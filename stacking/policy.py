@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 from pydantic import BaseModel
@@ -20,11 +19,12 @@ from taxostack_core.numeric.topk import TopK
 LAYERS = ("blend", "level2", "level3")
 EXIT_THRESHOLDS = (
     0.999, 0.997, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8,
-    0.75, 0.7, 0.6, 0.5,
+    0.75, 0.7, 0.6, 0.5, 0,
 )  # fmt: skip
 # What early exits may take from held-out accuracy in either view, and add to mean confidence: the
 # surest of several members tends to be too sure.
-CASCADE_LOSS, CASCADE_BOAST = 0.001, 0.003
+CASCADE_LOSS, CASCADE_BOAST = 0.002, 0.006
+TEXT_SHARE = 0.5  # Of those, for the text exit: photos add under a point to text in all.
 FEWEST_GROUPS_FOR_CASCADE = 200  # Fewer could not show a loss of that size.
 IN_DOUBT = 0.8  # Below this confidence.
 
@@ -130,7 +130,7 @@ def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Po
 
 
 def lowest_threshold(
-    early: Callable[[float], TopK], whole: TopK, truth: Truth, share: float = 1
+    early: Callable[[float], TopK], whole: TopK, truth: Truth, share: float
 ) -> float | None:
     """At which `early` answers lose little. With 0, what comes later is not worth its cost."""
     if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
@@ -144,7 +144,8 @@ def lowest_threshold(
         worst = (np.bincount(truth.view, loss) / sizes).max()
         return bool(worst <= share * CASCADE_LOSS and boast <= share * CASCADE_BOAST)
 
-    return 0 if loses_little(0) else min(takewhile(loses_little, EXIT_THRESHOLDS), default=None)
+    # From the lowest up, since the boast can be larger at a high threshold than at a low one.
+    return next(filter(loses_little, reversed(EXIT_THRESHOLDS)), None)
 
 
 def nested_exits(
@@ -158,7 +159,9 @@ def nested_exits(
             top[is_sure] = first[cases][is_sure]
             return top
 
-        return lowest_threshold(early, whole[cases], truth[cases]) if cases.any() else None
+        if not cases.any():
+            return None
+        return lowest_threshold(early, whole[cases], truth[cases], TEXT_SHARE)
 
     is_asked, exits = first.best >= 0, np.zeros(len(fold), bool)
     for held in (fold == number for number in np.unique(fold)):

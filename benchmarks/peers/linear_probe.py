@@ -31,7 +31,7 @@ class Probe:
         settings = timm.data.resolve_model_data_config(self.network) | {"input_size": size}
         self.transform, self.size = timm.data.create_transform(**settings), size
         train = train[["image", "label"]].drop_duplicates()
-        self.head = make_pipeline(StandardScaler(), LogisticRegression(C=0.03))
+        self.head = make_pipeline(StandardScaler(), LogisticRegression(alpha=33))
         self.head.fit(self.features(train.image), train.label)
 
     @torch.inference_mode()

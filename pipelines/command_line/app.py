@@ -26,7 +26,8 @@ def run_app(app: typer.Typer, name: str | None = None) -> None:
     limit_library_threads()
     # The libraries' million objects are otherwise searched for cycles as they load, and at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    # Triton, which torch loads to train, would list every object that is left as a leak.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     try:
         app(prog_name=name)
     except ModuleNotFoundError as error:
