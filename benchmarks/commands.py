@@ -17,6 +17,8 @@ from benchmarks.photos import write_photos
 from taxostack_core.runtime.clock import seconds_of
 
 SHAPES = {"thumbnails": (32, 24), "12 megapixels": (4000, 3000)}
+# On many large photos, every command's time is that of the same decoding.
+ON_MANY_LARGE = ("fit", "predict")
 
 
 def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
@@ -87,6 +89,7 @@ def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
     return {
         name: timed(*TAXOSTACK, *arguments) | {"python_seconds": seconds_of(call)}
         for name, (arguments, call) in commands.items()
+        if kind == "thumbnails" or count <= 100 or name in ON_MANY_LARGE
     }
 
 
@@ -133,7 +136,7 @@ def main(
     print(
         markdown(
             [
-                {"Command": name} | {title: c[name] for title, c in cells.items()}
+                {"Command": name} | {title: c.get(name, "") for title, c in cells.items()}
                 for name in next(iter(cells.values()))
             ]
         )

@@ -28,6 +28,8 @@ from taxostack_core.runtime.clock import Deadline
 from taxostack_core.store.files import write_arrays, write_json
 from taxostack_core.store.run_store import Unit
 
+TEMPERATURES = np.geomspace(0.25, 4, 17).tolist()
+
 
 @dataclass(frozen=True)
 class TrainingJob:
@@ -62,10 +64,17 @@ class Classification(Task):
         return [{"params": trained, "lr": self.learning_rate}]
 
     def forward(self, inputs: Tensor, classes: Tensor, shares: Tensor) -> Tensor:
-        log_chances = self.network(inputs).log_softmax(1)
-        wanted = (log_chances.gather(1, classes.clamp(min=0).long()) * shares).sum(1)
-        smoothing = self.smoothing if self.training else 0
-        return -((1 - smoothing) * wanted + smoothing * log_chances.mean(1)).mean()
+        logits = self.network(inputs)
+        if self.training:
+            return _cross_entropy(logits, classes, shares, self.smoothing)
+        # The finished network gets a temperature, so merely being unsure must not count against it.
+        return torch.stack([_cross_entropy(logits / t, classes, shares, 0) for t in TEMPERATURES])
+
+
+def _cross_entropy(logits: Tensor, classes: Tensor, shares: Tensor, smoothing: float) -> Tensor:
+    log_chances = logits.log_softmax(1)
+    wanted = (log_chances.gather(1, classes.clamp(min=0).long()) * shares).sum(1)
+    return -((1 - smoothing) * wanted + smoothing * log_chances.mean(1)).mean()
 
 
 def default_learning_rate(network: Headed, spec: Network) -> float:
@@ -76,6 +85,12 @@ def default_learning_rate(network: Headed, spec: Network) -> float:
         # A fitted head would not survive steps of that size.
         return 1.5e-3 if spec.size <= 112 and not spec.from_head else 3e-4
     return 5e-5
+
+
+def label_smoothing(job: TrainingJob) -> float:
+    """A fitted head is sharp, and smoothing would wreck the features to blunt it."""
+    asked = job.training.label_smoothing
+    return asked if asked is not None else 0 if job.head else 0.1
 
 
 def largest_piece(device: torch.device, side: int) -> int:
@@ -101,7 +116,7 @@ def _train(job_and_folder: tuple[TrainingJob, Path]) -> None:
         counts = np.bincount(job.samples.targets[0][:, 0], minlength=job.class_count)
         network.head.bias.data = torch.tensor(np.log(counts + 0.5), dtype=torch.float32)
     rate = job.training.learning_rate or default_learning_rate(network, job.spec)
-    task = Classification(network, rate, job.training.label_smoothing)
+    task = Classification(network, rate, label_smoothing(job))
     place(task, device)
     feed, side = Feed(job.source, device), job.spec.size
     if deadline.is_set:

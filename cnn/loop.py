@@ -37,7 +37,10 @@ Curve = list[dict[str, float]]
 
 
 class Task(nn.Module):
-    """`forward(inputs, *targets)` gives the mean loss of a batch."""
+    """`forward(inputs, *targets)` gives the mean loss of a batch.
+
+    In validation it may give several, of which the least over all batches counts.
+    """
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
@@ -215,9 +218,9 @@ class Trainer:
             with mixed_precision(self.device):
                 sums.append((self.task(*batch), len(batch[0])))
         # Read at the end, since each reading waits for the GPU.
-        total = sum(float(loss) * count for loss, count in sums)
+        total = sum(loss.double().cpu().numpy() * count for loss, count in sums)
         self.validation_seconds = time.time() - started
-        return sum(ranks.from_all(total)) / len(validation)
+        return float(np.min(sum(ranks.from_all(total)))) / len(validation)
 
     def _save(self) -> None:
         if self.settings.checkpoint and ranks.rank() == 0:

@@ -22,9 +22,8 @@ EXIT_THRESHOLDS = (
     0.75, 0.7, 0.6, 0.5, 0,
 )  # fmt: skip
 # What early exits may take from held-out accuracy in either view, and add to mean confidence: the
-# surest of several members tends to be too sure.
-CASCADE_LOSS, CASCADE_BOAST = 0.002, 0.006
-TEXT_SHARE = 0.5  # Of those, for the text exit: photos add under a point to text in all.
+# surest of several members tends to be too sure. A change of scene multiplies the loss.
+CASCADE_LOSS, CASCADE_BOAST = 0.001, 0.003
 FEWEST_GROUPS_FOR_CASCADE = 200  # Fewer could not show a loss of that size.
 IN_DOUBT = 0.8  # Below this confidence.
 
@@ -130,7 +129,7 @@ def fit_policy(answers: dict[str, Answer], exits: list[str], truth: Truth) -> Po
 
 
 def lowest_threshold(
-    early: Callable[[float], TopK], whole: TopK, truth: Truth, share: float
+    early: Callable[[float], TopK], whole: TopK, truth: Truth, share: float = 1
 ) -> float | None:
     """At which `early` answers lose little. With 0, what comes later is not worth its cost."""
     if len(np.unique(truth.groups)) < FEWEST_GROUPS_FOR_CASCADE:
@@ -159,9 +158,7 @@ def nested_exits(
             top[is_sure] = first[cases][is_sure]
             return top
 
-        if not cases.any():
-            return None
-        return lowest_threshold(early, whole[cases], truth[cases], TEXT_SHARE)
+        return lowest_threshold(early, whole[cases], truth[cases]) if cases.any() else None
 
     is_asked, exits = first.best >= 0, np.zeros(len(fold), bool)
     for held in (fold == number for number in np.unique(fold)):

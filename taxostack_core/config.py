@@ -144,7 +144,7 @@ class Training(Settings):
 
     batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] | None = None
     patience: Count = 2
     max_epochs: Count = 60
 

@@ -55,7 +55,7 @@ def train_student(
     trunk = TrunkRunner(data.run, spec.backbone, pixels, device, config.seed, tries_int8)
     job = TrainingJob(
         unit=data.run.unit(
-            "student", spec, config.training, config.seed, data.key, vars(targets), limit, version=2
+            "student", spec, config.training, config.seed, data.key, vars(targets), limit, version=3
         ),
         title=f"Student {spec.title}",
         spec=spec,

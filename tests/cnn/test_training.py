@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,13 +8,13 @@ from torch import nn
 from cnn import loop
 from cnn.augment import STAGES, augment
 from cnn.feeding import Feed
-from cnn.finetune import Classification
+from cnn.finetune import Classification, label_smoothing
 from cnn.gradients import Gradients
 from cnn.loop import LoopSettings, Samples, Trainer
 from cnn.networks import Headed
 from cnn.schedule import StagedSchedule
 from pipelines.fitting.backbones import CDISCOUNT_BACKBONES
-from taxostack_core.config import Backbone
+from taxostack_core.config import Backbone, Training
 from taxostack_core.numeric.row_sources import RowsInMemory
 
 CPU = torch.device("cpu")
@@ -140,3 +142,20 @@ def test_the_learning_rate_is_brought_down_before_a_plateau_ends_training():
     )
     assert len(trainer.run()) < 30
     assert rates[-1] < 0.51 * max(rates) and rates[-1] < rates[-2]
+
+
+def test_validation_does_not_mind_a_network_that_is_merely_less_sure():
+    trainer = trainer_of(3)
+    trainer.run()
+    sure = trainer._validation_loss(trainer.validation)
+    for parameter in trainer.task.network.head.parameters():
+        parameter.data /= 2**0.5
+    assert trainer._validation_loss(trainer.validation) == pytest.approx(sure, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("asked", "head", "used"), [(None, None, 0.1), (None, "fitted", 0), (0.2, "fitted", 0.2)]
+)
+def test_a_fitted_head_is_smoothed_only_on_request(asked, head, used):
+    job = SimpleNamespace(training=Training(label_smoothing=asked), head=head)
+    assert label_smoothing(job) == used
