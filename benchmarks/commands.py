@@ -43,7 +43,7 @@ def measure(work: Path, kind: str, count: int) -> dict[str, Any]:
             lambda: taxostack.fit(train, own, preset="fast", backbones=MOBILENET),
         ),
         "predict": (
-            ["predict", run, data, "--out", out],
+            ["predict", run, data, "--out", runs / "p.parquet"],
             lambda: taxostack.load(own).predict(data),
         ),
         "evaluate": (["evaluate", run, data], lambda: taxostack.load(own).evaluate(data)),

@@ -218,7 +218,7 @@ _CATBOOST = {
 }  # fmt: skip
 _FOREST = {
     "n_estimators": 32, "max_depth": 10, "min_samples_leaf": 8, "max_features": 0.25,
-    "max_samples": 60_000,
+    "max_samples": 30_000,
 }  # fmt: skip
 
 LEARNERS: dict[str, Learner] = {

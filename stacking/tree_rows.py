@@ -7,7 +7,7 @@ import numpy as np
 LARGE_TABLE_ROWS = 200_000  # docs/results.md has what sampling costs from here on.
 # A row that the layer below misses by this much is always kept.
 CLEAR_MISS = 0.1
-LEAST_CHANCE = 0.25
+LEAST_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
