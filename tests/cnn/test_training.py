@@ -145,12 +145,12 @@ def test_the_learning_rate_is_brought_down_before_a_plateau_ends_training():
 
 
 def test_validation_does_not_mind_a_network_that_is_merely_less_sure():
-    trainer = trainer_of(3)
-    trainer.run()
-    sure = trainer._validation_loss(trainer.validation)
-    for parameter in trainer.task.network.head.parameters():
-        parameter.data /= 2**0.5
-    assert trainer._validation_loss(trainer.validation) == pytest.approx(sure, rel=1e-4)
+    # Three of four are right, so the best odds are 3 to 1.
+    classes, shares = torch.tensor([[0], [0], [0], [1]]), torch.ones(4, 1)
+    logits, task = torch.tensor([[np.log(3), 0]] * 4), Classification(nn.Identity(), 0, 0).eval()
+    least = -(0.75 * np.log(0.75) + 0.25 * np.log(0.25))
+    for sureness in (0.5, 1, 2):
+        assert task(sureness * logits, classes, shares).min() == pytest.approx(least, rel=1e-4)
 
 
 @pytest.mark.parametrize(
