@@ -6,6 +6,7 @@ easy one, and an item on its own must meet the target by itself. Held-out items 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,11 @@ class Answers:
     def of_known(top: TopK) -> Answers:
         return Answers(top, np.full(len(top), SURELY_KNOWN), np.zeros(len(top), bool))
 
+    @cached_property
+    def known(self) -> np.ndarray:
+        """Each item's chance of having one of the model's classes, in this batch."""
+        return np.where(self.is_novel, 0, chance_known(self.known_odds))
+
     def __getitem__(self, items: np.ndarray) -> Answers:
         return Answers(self.top[items], self.known_odds[items], self.is_novel[items])
 
@@ -57,7 +63,7 @@ class Verdicts(NamedTuple):
 
 
 def judge(answers: Answers, taxonomy: Taxonomy, allowance: Allowance) -> Verdicts:
-    known = np.where(answers.is_novel, 0, chance_known(answers.known_odds))
+    known = answers.known
     is_ok = _surest(answers.top.scores[:, 0] * known, allowance.of_class)
     category, gathered = best_categories(answers.top, taxonomy, allowance.target)
     is_broader = _surest(gathered * known * ~is_ok, allowance.of_category)
@@ -98,47 +104,51 @@ class HeldOutAnswers:
     truth: Truth
     taxonomy: Taxonomy
 
+    @cached_property
     def _views(self) -> list[tuple[Answers, Truth]]:
         views = (self.truth.view == view for view in np.unique(self.truth.view))
         return [(self.answers[cases], self.truth[cases]) for cases in views]
 
     def allowance(self, target: float) -> Allowance:
         """The largest that every view supports, up to what the target itself allows."""
-        views, risks = self._views(), (1 - target) * np.linspace(1, 0.1, 10)
+        of_class = self._class_risk(target)
+        of_category = self._largest(target, lambda risk: Allowance(target, of_class, risk))
+        return Allowance(target, of_class, of_category)
 
-        def holds(allowance: Allowance) -> bool:
-            for answers, truth in views:
-                is_ok, category, *_ = judge(answers, self.taxonomy, allowance)
-                is_broader = category >= 0
-                right = np.where(
-                    is_broader,
-                    is_under(truth.labels, category, self.taxonomy),
-                    answers.top.best == truth.labels,
-                )
-                own = is_ok if allowance.of_category == NOTHING else is_broader
-                # The few doubtful items of a good model could not show a margin by themselves.
-                accepted = is_ok | is_broader
-                if right[own].sum() < target * own.sum() or not _is_sure(
-                    right[accepted], truth[accepted], target
-                ):
-                    return False
-            return True
+    def _class_risk(self, target: float) -> float:
+        return self._largest(target, lambda risk: Allowance(target, risk, NOTHING))
 
-        def largest(allowing: Callable[[float], Allowance]) -> float:
-            return float(next((risk for risk in risks if holds(allowing(risk))), NOTHING))
+    def _largest(self, target: float, allowing: Callable[[float], Allowance]) -> float:
+        risks = (1 - target) * np.linspace(1, 0.1, 10)
+        return float(next((risk for risk in risks if self._holds(allowing(risk))), NOTHING))
 
-        of_class = largest(lambda risk: Allowance(target, risk, NOTHING))
-        return Allowance(target, of_class, largest(lambda risk: Allowance(target, of_class, risk)))
+    def _holds(self, allowance: Allowance) -> bool:
+        for answers, truth in self._views:
+            is_ok, category, *_ = judge(answers, self.taxonomy, allowance)
+            is_broader = category >= 0
+            right = np.where(
+                is_broader,
+                is_under(truth.labels, category, self.taxonomy),
+                answers.top.best == truth.labels,
+            )
+            own = is_ok if allowance.of_category == NOTHING else is_broader
+            # The few doubtful items of a good model could not show a margin by themselves.
+            accepted = is_ok | is_broader
+            if right[own].sum() < allowance.target * own.sum() or not _is_sure(
+                right[accepted], truth[accepted], allowance.target
+            ):
+                return False
+        return True
 
     def shares(self, target: float) -> list[tuple[float, float]]:
         """For each view, the shares accepted as a class and as a category."""
         allowance = self.allowance(target)
-        verdicts = (judge(answers, self.taxonomy, allowance) for answers, _ in self._views())
+        verdicts = (judge(answers, self.taxonomy, allowance) for answers, _ in self._views)
         return [(float(v.is_ok.mean()), float((v.category >= 0).mean())) for v in verdicts]
 
     def out_of_reach(self, target: float) -> str:
         """Why no class is accepted at this target, and which one is within reach."""
-        answers, truth = self._views()[0]
+        answers, truth = self._views[0]
         is_ok = judge(answers, self.taxonomy, Allowance(target, 1 - target, NOTHING)).is_ok
         right = answers.top.best == truth.labels
         seems_met = is_ok.any() and right[is_ok].mean() >= target
@@ -147,7 +157,7 @@ class HeldOutAnswers:
         else:
             cause = "too few held-out answers are both sure and right"
         lower = (t for t in (0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5) if t < target)
-        reach = next((t for t in lower if self.allowance(t).of_class != NOTHING), None)
+        reach = next((t for t in lower if self._class_risk(t) != NOTHING), None)
         advice = f"{reach:g} is within reach" if reach else "More labelled items are needed"
         return f"A precision of {target:g} is out of reach: {cause}. {advice}."
 
