@@ -11,6 +11,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 import taxostack
+from stacking.learners import LEARNERS
 from taxostack.synthetic import draw_catalogue
 from tests.support import QUICK, manifest, write_encoder
 
@@ -91,6 +92,17 @@ def run(fitted_run, tmp_path):
 @pytest.fixture(scope="session")
 def model(fitted_run):
     return taxostack.load(fitted_run)
+
+
+@pytest.fixture
+def few_rounds(monkeypatch):
+    """For tests of what surrounds the trees, which would otherwise spend most time on them."""
+    monkeypatch.setitem(LEARNERS["lightgbm"].settings, "num_iterations", 12)
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr("pipelines.report.charts._svg", lambda _: b"")
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ from taxostack_core.photos.sources import InMemory, Photos
 from taxostack_core.store.run_store import Run
 from tests.support import QUICK, kinds, manifest, units, write_photo
 
+pytestmark = pytest.mark.usefixtures("few_rounds", "no_charts")
+
 
 def test_every_member_and_layer_is_scored(model, drawn):
     result = model.evaluate(drawn[1])

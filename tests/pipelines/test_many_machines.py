@@ -148,14 +148,12 @@ def test_a_cluster_gives_the_same_model_though_a_worker_is_killed(
 
     def kill_a_busy_worker():
         for _ in range(6000):
-            busy = [
-                p
-                for p in psutil.Process().children(recursive=True)
-                if p.name().startswith("ray::task")
-            ]
-            if busy and any((tmp_path / "spread/units").glob("network_fold-*.partial")):
-                killed.append(busy[0].pid)
-                return busy[0].send_signal(signal.SIGKILL)
+            with suppress(psutil.NoSuchProcess):  # Ray's short-lived helpers come and go.
+                children = psutil.Process().children(recursive=True)
+                busy = [child for child in children if child.name().startswith("ray::task")]
+                if busy and any((tmp_path / "spread/units").glob("network_fold-*.partial")):
+                    busy[0].send_signal(signal.SIGKILL)
+                    return killed.append(busy[0].pid)
             time.sleep(0.02)
 
     threading.Thread(target=kill_a_busy_worker, daemon=True).start()

@@ -11,6 +11,8 @@ from taxostack_core.photos.sources import InMemory, Photos
 from taxostack_core.readers.scores import read_outside_scores
 from tests.support import QUICK, manifest
 
+pytestmark = pytest.mark.usefixtures("few_rounds", "no_charts")
+
 SETTINGS = {"stack": QUICK["stack"]}
 
 

@@ -20,6 +20,8 @@ from taxostack_core.data.catalog import Catalog
 from taxostack_core.runtime.clock import Deadline
 from tests.support import QUICK, manifest
 
+pytestmark = pytest.mark.usefixtures("few_rounds", "no_charts")
+
 
 class TimedRunner:
     """Seconds a 224-pixel photo on an imagined machine, which cannot download SigLIP."""

@@ -19,6 +19,8 @@ from taxostack_core.runtime.threads import overlapped
 from taxostack_core.store.run_store import Run
 from tests.support import QUICK, manifest
 
+pytestmark = pytest.mark.usefixtures("few_rounds", "no_charts")
+
 
 def test_workers_and_overlapped_batches_change_no_answer(model, drawn, tmp_path, monkeypatch):
     table = manifest(drawn[1])[:12]

@@ -14,6 +14,8 @@ from stacking.heads import HEADS
 from tests.pipelines.plug_ins import BrandMember, NearestMean, ShelfEvidence
 from tests.support import QUICK, manifest
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 
 def with_columns(path):
     """Half of the items have a brand, which gives the class away. So does every item's shelf."""

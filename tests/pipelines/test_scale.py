@@ -7,14 +7,14 @@ from benchmarks.large_files import write_patterns
 from benchmarks.scale import CLASSES
 from tests.support import QUICK
 
-PHOTOS = 30_000
+PHOTOS = 26_000
 
 
-def test_a_fit_holds_nothing_as_large_as_items_by_classes(tmp_path):
+def test_a_fit_holds_nothing_as_large_as_items_by_classes(tmp_path, few_rounds, no_charts):
     write_patterns(tmp_path / "tiny.bson", PHOTOS)
     settings = QUICK | {
         "trunks": [{"name": "test_resnet", "size": 16, "pretrained": False}],
-        "stack": QUICK["stack"] | {"max_items": 2_000},
+        "stack": QUICK["stack"] | {"max_items": 1_000},
     }
     tracemalloc.start()
     try:

@@ -22,6 +22,8 @@ from taxostack_core.numeric.vectors import unit_length
 from taxostack_core.runtime.clock import Deadline
 from taxostack_core.store.run_store import Run
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 CLASSES = 20
 SETTINGS = {
     "folds": {"count": 3},

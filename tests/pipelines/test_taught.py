@@ -12,6 +12,8 @@ from pipelines.command_line.app import run_command
 from pipelines.fitting import student_training
 from tests.support import QUICK, manifest, write_photo
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 SETTINGS = QUICK | {"pretrained": False}
 NOTHING = {"items": 0, "classes": 0}
 

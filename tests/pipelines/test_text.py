@@ -17,6 +17,8 @@ from taxostack.synthetic import draw_catalogue
 from taxostack_core.photos.sources import LocalFile
 from tests.support import QUICK, manifest
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 PARTS = {
     "photos and text": ["image", "title", "price"],
     "text": ["title", "price"],

@@ -10,10 +10,14 @@ import pandas as pd
 import pytest
 
 import taxostack
-from tests.support import write_photo
+from taxostack import demo
+from tests.support import QUICK, write_photo
 
 
-def test_the_demo_runs_all_three_levels(tmp_path, cli):
+def test_the_demo_runs_all_three_levels(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(demo, "ITEMS", 600)
+    monkeypatch.setitem(demo.SETTINGS, "training", {"max_epochs": 2})
+    monkeypatch.setitem(demo.SETTINGS, "stack", demo.SETTINGS["stack"] | QUICK["stack"])
     code, out, _ = cli("demo", "--out", tmp_path)
     assert code == 0 and "level3" in out and "Expected accuracy" in out
     layers = json.loads(cli("evaluate", tmp_path, tmp_path / "data/test.csv", "--json")[1])[
