@@ -264,10 +264,10 @@ def test_auto_prints_its_plan_and_a_limit_stops_the_training(small, tmp_path, ca
         config=settings,
         preset="finetune",
         backbones="test_resnet",
-        time_limit=24,
+        time_limit=50,
         unlabelled=small[1],
     )
-    assert "Plan for 24s" in capsys.readouterr().err
+    assert "Plan for 50s" in capsys.readouterr().err
     (curve,) = (member.curve for member in Level1.of(Run(tmp_path)).members if member.curve)
     assert 0 < curve[-1]["epoch"] < 10**4
 
