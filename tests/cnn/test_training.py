@@ -146,11 +146,13 @@ def test_the_learning_rate_is_brought_down_before_a_plateau_ends_training():
 
 def test_validation_does_not_mind_a_network_that_is_merely_less_sure():
     # Three of four are right, so the best odds are 3 to 1.
-    classes, shares = torch.tensor([[0], [0], [0], [1]]), torch.ones(4, 1)
-    logits, task = torch.tensor([[np.log(3), 0]] * 4), Classification(nn.Identity(), 0, 0).eval()
+    lessons = lessons_of(np.arange(4), np.array([0, 0, 0, 1]))
+    task, settings = Classification(nn.Identity(), 0, 0), LoopSettings("test", 4, 1, 0)
     least = -(0.75 * np.log(0.75) + 0.25 * np.log(0.25))
     for sureness in (0.5, 1, 2):
-        assert task(sureness * logits, classes, shares).min() == pytest.approx(least, rel=1e-4)
+        logits = RowsInMemory(np.float32([[sureness * np.log(3), 0]] * 4))
+        trainer = Trainer(task, Feed(logits, CPU), lessons, lessons, settings)
+        assert trainer._validation_loss(lessons) == pytest.approx(least, rel=1e-4)
 
 
 @pytest.mark.parametrize(
