@@ -1,6 +1,7 @@
 """The routes. Photos come only as uploads, never as paths or URLs."""
 
 import asyncio
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -109,13 +110,15 @@ def _nothing_given(predictor: Predictor) -> str:
 
 def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
     """With `hosts`, a request for any other host name is refused."""
-    app: FastAPI = FastAPIOffline(
-        title="taxostack",
-        version=version("taxostack"),
-        redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
-        telemetry={"auto_configure": False},
-    )
+    # FastAPI's own docs page loads from a CDN. This one passes arguments that FastAPI deprecates.
+    with warnings.catch_warnings(action="ignore"):
+        app: FastAPI = FastAPIOffline(
+            title="taxostack",
+            version=version("taxostack"),
+            redoc_url=None,
+            swagger_ui_parameters={"validatorUrl": None},
+            telemetry={"auto_configure": False},
+        )
     app.add_middleware(UploadLimits)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)

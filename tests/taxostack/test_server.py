@@ -157,6 +157,11 @@ def test_requests_that_wait_together_are_one_batch():
     assert sizes == [16]
 
 
+def test_the_server_starts_without_a_warning(model, recwarn):
+    create_app(model)
+    assert not [str(warning.message) for warning in recwarn]
+
+
 def test_the_page_and_the_docs_in_a_browser(client, drawn, browser):
     photo, name = Path(manifest(drawn[1]).image[0]).read_bytes(), "<img src=x onerror=alert(1)>.jpg"
     page, requests = browser.new_page(), []
