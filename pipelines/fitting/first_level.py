@@ -137,7 +137,8 @@ class Level1Fit:
                 "needs a trunk. Add --preset fast, or choose another --out."
             )
         say(describe(plan, config.time_limit, text))
-        announce(self.device)
+        if plan.trunks or plan.networks:
+            announce(self.device)
         for warning in dict.fromkeys(map(licence_warning, (*plan.trunks, *plan.networks))):
             if warning:
                 say(warning)

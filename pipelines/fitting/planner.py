@@ -207,6 +207,9 @@ class Planner:
             runner, seconds, for_all = self.runner(self._spec(step, size)), 0.0, 0.0
             if self.deadline.is_set:
                 at_224 = runner.seconds_per_photo() / _work(size)
+                is_short = self._seconds(at_224, size, self.photos) > self._left(plan) + spare
+                if is_short and step == MAIN:  # One stall must not cost photos or pixels.
+                    at_224 = min(at_224, runner.seconds_per_photo() / _work(size))
                 seconds, for_all = (self._seconds(at_224, size, n) for n in (fewest, self.photos))
             if seconds <= (allowed := self._left(plan) * share + spare) or is_last_resort:
                 if seconds <= allowed < for_all:

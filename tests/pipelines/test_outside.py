@@ -49,6 +49,7 @@ def test_a_fit_on_scores_alone_decodes_no_photo(small, tmp_path, monkeypatch):
     train = manifest(small[0])
     scores_for(train, per_photo=True).to_parquet(tmp_path / "a.parquet")
     monkeypatch.setattr("taxostack_core.photos.reading.decode", None)
+    monkeypatch.setattr("pipelines.fitting.first_level.announce", None)
     scores, stack = tmp_path / "a.parquet", {"level2": []}
     model = taxostack.fit(train, tmp_path / "run", scores=scores, stack=stack)
     assert len(set(model.index.hash_table.hashes)) == train.image.nunique()

@@ -78,6 +78,16 @@ def test_short_of_time_large_classes_are_thinned_before_photos_shrink():
     assert plan_for(time_limit=600).kept_share == 1
 
 
+def test_one_stalled_timing_thins_no_class(monkeypatch):
+    steady, stalls = TimedRunner.seconds_per_photo, [20]
+    expected = plan_for(time_limit=600)
+    monkeypatch.setattr(
+        TimedRunner, "seconds_per_photo", lambda r: steady(r) * (stalls.pop() if stalls else 1)
+    )
+    plan = plan_for(time_limit=600)
+    assert not stalls and (plan.kept_share, plan.trunks) == (1, expected.trunks)
+
+
 def test_a_thinned_fit_keeps_small_classes_and_what_was_taught(small, tmp_path, monkeypatch):
     table, out = manifest(small[0]).drop_duplicates("image").drop(columns="id"), tmp_path / "run"
     table.loc[table.index[:2], "label"] = "Rare"
