@@ -29,8 +29,9 @@ def prediction_rate(model: taxostack.Predictor, manifest: Path) -> float:
 
 def main(work: Path, epochs: int = 8, photos: int = 25_600) -> None:
     few, train, new = (
-        write_photos(work / "photos", count, *GROCERY_SHAPE)
-        for count in (FEW_PHOTOS, TRAINING_PHOTOS, photos)
+        write_photos(work / "photos", count, *GROCERY_SHAPE, first)
+        # The warm-up has its own photos, since a model remembers the latest.
+        for count, first in ((FEW_PHOTOS, photos), (TRAINING_PHOTOS, 0), (photos, 0))
     )
 
     def measure(title: str, loop: Callable[[Path], float], manifest: Path) -> None:
@@ -45,7 +46,6 @@ def main(work: Path, epochs: int = 8, photos: int = 25_600) -> None:
         settings = {"preset": "fast", "pretrained": False, "stack": ONE_LEARNER}
         model = taxostack.fit(train, work / backbone, backbones=backbone, **settings)
         model.load_everything()
-        model.runtime.remember(1)  # Or it would know the first photos from the warm-up.
         measure(f"{backbone}, prediction, ours", partial(prediction_rate, model), new)
         measure(f"{backbone}, prediction, plain", partial(plain_rate, backbone=backbone), new)
 

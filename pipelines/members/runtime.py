@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from pipelines.members.text import TextCard, TextModel
 from taxostack_core.config import Device
-from taxostack_core.data.batches import PHOTOS_PER_BATCH
+from taxostack_core.data.batches import PHOTOS_PER_BATCH, THUMBNAILS_PER_BATCH
 from taxostack_core.errors import UserError
 from taxostack_core.numeric import ragged
 from taxostack_core.numeric.onnx_runner import Encoder, OnnxEncoder
@@ -21,7 +21,7 @@ from taxostack_core.numeric.topk import TopK
 from taxostack_core.numeric.vectors import Affine
 from taxostack_core.runtime.processes import kept_with_torch_isolated, with_torch_isolated
 from taxostack_core.runtime.progress import progress, say
-from taxostack_core.runtime.threads import overlapped
+from taxostack_core.runtime.threads import OVERLAPPED_JOBS, overlapped
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
 
@@ -111,7 +111,12 @@ class Runtime:
                 self._text.encoder = warm._text.encoder
 
     def remember(self, photos: int) -> None:
-        self._latest = defaultdict(lambda: LRUCache(photos))
+        def new_memory() -> LRUCache:
+            # Batches under way must not evict each other, or each member would run the trunk again.
+            batches = 1 + OVERLAPPED_JOBS * wants_torch(self._device)
+            return LRUCache(max(photos, batches * THUMBNAILS_PER_BATCH))
+
+        self._latest = defaultdict(new_memory)
 
     def encoder(self, graph: Graph) -> Encoder:
         with self._lock:

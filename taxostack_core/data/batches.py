@@ -25,6 +25,8 @@ from taxostack_core.runtime.progress import progress
 from taxostack_core.runtime.threads import in_order
 
 PHOTOS_PER_BATCH = 256  # 39 MB of pixels at 224, and enough to hide a batch's fixed cost.
+# Thumbnails are so cheap that the fixed cost of that batch would show.
+THUMBNAILS_PER_BATCH = 8 * PHOTOS_PER_BATCH
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,7 @@ def split(catalog: Catalog, photos: int) -> list[np.ndarray]:
 
 
 def read_batches(catalog: Catalog, side: int, placeholders: Iterable[int] = ()) -> Iterator[Batch]:
-    # Thumbnails are so cheap that the fixed cost of a batch would show.
-    size = PHOTOS_PER_BATCH * (8 if side <= 64 else 1)
+    size = THUMBNAILS_PER_BATCH if side <= 64 else PHOTOS_PER_BATCH
     read, ahead = partial(read_batch, catalog, side=side, placeholders=set(placeholders)), 1
     # Links stay with this process, which limits the connections to each host.
     has_links = any(isinstance(source, Link) for source in catalog.photos.sources)

@@ -12,12 +12,14 @@ from cnn.inference import TorchEncoder
 from cnn.networks import Ensemble, Headed, Trunk, rebuild
 from cnn.quantise import to_int8
 from pipelines.fitting.backbones import CONVNEXT, LAST_STAGE_FROZEN
-from pipelines.members.runtime import open_encoder
+from pipelines.members.runtime import Runtime, open_encoder
 from taxostack_core.config import Backbone
+from taxostack_core.data.batches import THUMBNAILS_PER_BATCH
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.onnx_runner import OnnxEncoder
 from taxostack_core.numeric.row_sources import RowsInMemory
 from taxostack_core.numeric.vectors import unit_length
+from taxostack_core.runtime.threads import OVERLAPPED_JOBS
 from taxostack_core.store.graph import Graph
 from taxostack_core.store.model_folder import Parts
 from taxostack_core.store.run_store import Run
@@ -171,3 +173,12 @@ def test_a_published_trunk_is_stored_once_for_both_of_its_views(tmp_path, monkey
         assert isinstance(encoder, OnnxEncoder if seed else TorchEncoder)
         assert message in capsys.readouterr().err
         np.testing.assert_allclose(encoder(PIXELS), expected, atol=0.1)
+
+
+def test_batches_under_way_on_a_gpu_run_each_trunk_once(tmp_path):
+    runtime, seen = Runtime({}, None, Parts(tmp_path), "cuda"), []
+    runtime.encoder = lambda _: lambda pixels: seen.append(len(pixels)) or pixels
+    rows, under_way = np.arange(THUMBNAILS_PER_BATCH), range(OVERLAPPED_JOBS)
+    for batch in (*under_way, *under_way):
+        runtime.outputs("graph", np.copy, rows + batch * len(rows), rows[:, None], rows)
+    assert seen == [len(rows)] * OVERLAPPED_JOBS
