@@ -40,8 +40,9 @@ def augment(inputs: Tensor, stage: int) -> Tensor:
 
 def _crop_maps(maps: Tensor, step: Step) -> Tensor:
     kept = min(max(round(maps.shape[1] * (1 - step.zoom)), 2), maps.shape[1])
-    top, left = torch.randint(maps.shape[1] - kept + 1, (2,)).tolist()
-    return maps[:, top : top + kept, left : left + kept]
+    corner = torch.randint(maps.shape[1] - kept + 1, (2, 1), device=maps.device)
+    rows, columns = corner + torch.arange(kept, device=maps.device)
+    return maps.index_select(1, rows).index_select(2, columns)
 
 
 def _redraw(pixels: Tensor, step: Step) -> Tensor:

@@ -42,7 +42,7 @@ class Feed:
             return
 
         def load(batch: np.ndarray) -> tuple[np.ndarray, Tensor]:
-            return batch, _staged(self.source[rows_of(batch)], self.device)
+            return batch, staged(self.source[rows_of(batch)], self.device)
 
         with ThreadPoolExecutor(BATCHES_AHEAD) as pool:
             ahead = in_order(load, batches, pool, BATCHES_AHEAD)
@@ -51,10 +51,10 @@ class Feed:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return _staged(array, device).to(device, non_blocking=device.type == "cuda")
+    return staged(array, device).to(device, non_blocking=device.type == "cuda")
 
 
-def _staged(array: np.ndarray, device: torch.device) -> Tensor:
+def staged(array: np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, a copy does not wait for the work that the GPU has queued."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if device.type != "cuda":

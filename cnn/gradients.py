@@ -1,6 +1,7 @@
 """The gradient of one batch, accumulated in pieces when memory runs out."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch._dynamo.exc import TorchDynamoException
 
 from cnn.augment import augment
 from cnn.devices import fast_dtype, is_out_of_memory
+from cnn.replay import Replay
 from taxostack_core.runtime.progress import say
 
 # torch starts at 65,536 and skips steps until nothing overflows. A short fit has none to spare.
@@ -33,17 +35,16 @@ class Gradients:
         # Small gradients would vanish in float16.
         is_scaled = fast_dtype(device) == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, FIRST_LOSS_SCALE, enabled=is_scaled)
+        self.replay = Replay()
 
     def accumulate(self, batch: list[Tensor], stage: int, whole_size: int) -> Tensor:
         """`whole_size` counts the batch across all ranks. Returns this share of the mean loss."""
         while True:
             pieces = -(-len(batch[0]) // self.largest_piece)
-            bounds = np.linspace(0, len(batch[0]), pieces + 1).astype(int).tolist()
+            bounds = tuple(np.linspace(0, len(batch[0]), pieces + 1).astype(int).tolist())
+            settings = bounds, stage, whole_size
             try:
-                self.task.zero_grad()
-                parts = ([part[start:end] for part in batch] for start, end in pairwise(bounds))
-                losses = [self._add(part, stage, whole_size) for part in parts]
-                return torch.stack(losses).sum()
+                return self.replay(partial(self._add_pieces, *settings), batch, settings)
             except TorchDynamoException as error:
                 if self.forward is self.task:
                     raise
@@ -59,6 +60,13 @@ class Gradients:
     def apply(self, optimiser: torch.optim.Optimizer) -> None:
         self.scaler.step(optimiser)
         self.scaler.update()
+
+    def _add_pieces(
+        self, bounds: tuple[int, ...], stage: int, whole_size: int, batch: list[Tensor]
+    ) -> Tensor:
+        self.task.zero_grad()
+        parts = ([part[start:end] for part in batch] for start, end in pairwise(bounds))
+        return torch.stack([self._add(part, stage, whole_size) for part in parts]).sum()
 
     def _add(self, piece: list[Tensor], stage: int, whole_size: int) -> Tensor:
         inputs = augment(piece[0], stage)

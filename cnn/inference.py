@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cnn.backbone import Body
 from cnn.devices import fast_dtype, is_out_of_memory, place
+from cnn.feeding import staged
 from taxostack_core.numeric.topk import TOP
 
 Function = Callable[[Tensor], Tensor]
@@ -78,18 +79,23 @@ class TorchEncoder:
         return self.through(lambda batch: self.then(self.network(batch)), pixels)
 
     def through(self, function: Function, inputs: np.ndarray) -> np.ndarray:
-        run = partial(self._without_overflow, function)
+        run, ready = partial(self._without_overflow, function), staged(inputs, self.device)
         if self.device.type == "cpu":
-            return run(torch.from_numpy(inputs)).numpy()
+            return run(ready).numpy()
         if self.device.type == "mps":
-            return _launcher().submit(lambda: run(self._copied(inputs)).cpu()).result().numpy()
-        # On its own stream, the copy overlaps another caller's forward pass.
-        with torch.cuda.stream(_copy_stream(self.device)):
-            copied = self._copied(inputs)
-        return _launcher().submit(run, copied).result().cpu().numpy()
+            return _launcher().submit(lambda: run(ready.to(self.device)).cpu()).result().numpy()
+        done = torch.cuda.Event(blocking=True)
 
-    def _copied(self, inputs: np.ndarray) -> Tensor:
-        return torch.from_numpy(inputs).to(self.device)
+        def launch() -> Tensor:
+            """Waits for nothing, so the next caller's batch is queued behind this one."""
+            with torch.cuda.device(self.device):
+                outputs = run(ready.to(self.device, non_blocking=True)).to("cpu", non_blocking=True)
+                done.record()
+            return outputs
+
+        outputs = _launcher().submit(launch).result()
+        done.synchronize()
+        return outputs.numpy().copy()  # Pinned memory is scarce.
 
     def _without_overflow(self, function: Function, inputs: Tensor) -> Tensor:
         outputs = self.batcher(function, inputs)
@@ -103,8 +109,3 @@ class TorchEncoder:
 def _launcher() -> ThreadPoolExecutor:
     """One thread launches every forward pass, since torch keeps cuDNN's plans by thread."""
     return ThreadPoolExecutor(1)
-
-
-@cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)

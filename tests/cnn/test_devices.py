@@ -15,6 +15,7 @@ from taxostack_core.config import Backbone
 from taxostack_core.errors import UserError
 from taxostack_core.numeric.row_sources import RowsInMemory
 from taxostack_core.numeric.topk import TopK
+from taxostack_core.runtime.threads import overlapped
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
 SPEC = Backbone(name="test_resnet", size=32, pretrained=False)
@@ -142,3 +143,11 @@ def test_only_the_batch_in_use_is_on_the_gpu(monkeypatch):
     for batch, inputs in feeding.Feed(RowsInMemory(rows), CUDA)(np.arange(40).reshape(-1, 2)):
         assert torch.cuda.memory_allocated() - before <= inputs.nbytes
         np.testing.assert_array_equal(inputs.cpu(), rows[batch])
+
+
+@on_gpu
+def test_overlapped_callers_each_get_their_own_features():
+    encoder, random = TorchEncoder(Body(SPEC), CUDA, 32), np.random.default_rng(0)
+    batches = [random.integers(256, size=(n, 32, 32, 3), dtype=np.uint8) for n in [256, 3, 600] * 9]
+    together, in_turn = list(overlapped(encoder, batches)), list(map(encoder, batches))
+    np.testing.assert_array_equal(np.vstack(together), np.vstack(in_turn))
