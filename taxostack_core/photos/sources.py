@@ -1,4 +1,7 @@
-"""Where photos lie. Their bytes are read only on demand."""
+"""Where photos lie. Their bytes are read only on demand.
+
+Each process that decodes photos imports this module, so pandas and rich load only when used.
+"""
 
 import hashlib
 import os
@@ -8,18 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import pandas as pd
 
 from taxostack_core.errors import NO_MEMORY, UnreadablePhoto
 from taxostack_core.limits import MAX_PHOTO_BYTES
 from taxostack_core.links.urls import is_link
 from taxostack_core.numeric import ragged
 from taxostack_core.photos.linked import Fetcher, Link, require_extras
-from taxostack_core.runtime.progress import progress
-from taxostack_core.store.files import Arrays
+
+if TYPE_CHECKING:
+    from taxostack_core.store.files import Arrays
 
 WHOLE = -1
 # Enough to keep every connection busy while one link is slow, or a network works.
@@ -137,6 +140,8 @@ class Photos:
     @staticmethod
     def at(places: Sequence[str | InMemory]) -> Photos:
         """Each is a path, a link or a photo itself."""
+        import pandas as pd
+
         file, distinct = pd.factorize(np.array(places, object))
         fetcher, sources = cache(Fetcher), list[Source]()
         for place in distinct:
@@ -173,6 +178,8 @@ class Photos:
         return [source.name for source in self.sources]
 
     def take(self, rows: np.ndarray) -> Photos:
+        import pandas as pd
+
         file, used = pd.factorize(self.file[rows])
         hashes = None if self.hashes is None else self.hashes[rows]
         return Photos(self.sources[used], file, self.start[rows], self.length[rows], hashes)
@@ -208,6 +215,8 @@ class Photos:
 
     @property
     def _stamps(self) -> np.ndarray:
+        from taxostack_core.runtime.progress import progress
+
         links = [source for source in self.sources if isinstance(source, Link)]
         with progress("Downloading photos", len(links)) as advance:
             for number, link in enumerate(links):

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from functools import cache
+from itertools import accumulate, pairwise
 from multiprocessing import current_process
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from threading import Lock
 from typing import Any
 
@@ -50,18 +50,20 @@ def worker_count() -> int:
 def in_worker[Result](work: Callable[..., Result], *args: Any) -> Result:
     """In one of a pool of processes, which later calls share. For work with a large result.
 
-    That comes back in a file. A pipe hands over 64 KB at a time, and its reader must win the
+    Its arrays come back in a file. A pipe hands over 64 KB at a time, and its reader must win the
     interpreter's lock for each piece; /dev/shm is tiny in containers.
     """
     with _starting:
         workers = _workers()
-    with TemporaryDirectory() as folder:
+    with NamedTemporaryFile(buffering=0, delete_on_close=False) as file:
         try:
-            workers.submit(_write_result, file := Path(folder, "result"), work, *args).result()
+            pickled, bounds = workers.submit(_write_arrays, file.name, work, *args).result()
         except BrokenExecutor:  # A worker was killed. Later commands get new ones.
             _workers.cache_clear()
             raise
-        result: Result = pickle.loads(file.read_bytes())
+        content = memoryview(file.read())
+    # The arrays are views of the content. Copying them out would hold the interpreter's lock.
+    result: Result = pickle.loads(pickled, buffers=[content[a:b] for a, b in pairwise(bounds)])
     return result
 
 
@@ -80,8 +82,13 @@ def stop_workers() -> None:
     _workers.cache_clear()
 
 
-def _write_result(file: Path, work: Callable[..., object], *args: Any) -> None:
-    file.write_bytes(pickle.dumps(work(*args), pickle.HIGHEST_PROTOCOL))
+def _write_arrays(path: str, work: Callable[..., object], *args: Any) -> tuple[bytes, list[int]]:
+    """Returns the rest of the result, and the bounds of the arrays in the file."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(work(*args), pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+    # Truncating would make ext4 write the file out to the disk.
+    with open(path, "r+b") as file:
+        return pickled, [0, *accumulate(file.write(array.raw()) for array in arrays)]
 
 
 def with_torch_isolated[Result](work: Callable[..., Result], *args: Any) -> Result:
