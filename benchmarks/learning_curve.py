@@ -11,7 +11,7 @@ from benchmarks.datasets import repeats
 
 # As many as Fashion-MNIST's training photos make, once repeats are added.
 ITEMS = 95_000
-SAMPLES = (6_250, 12_500, 25_000, 50_000, 100_000)
+SAMPLES = (12_500, 50_000, 100_000)
 
 
 def main(work: Path, fashion: Path) -> None:
