@@ -17,9 +17,9 @@ LIMITS = {
     "fashion": (600,),
     "listings-photos": (600,),
     "myntra-photos": (600,),
-    "luma": (60,),
-    "repeats": (60,),
-    "eth": (60,),
+    "luma": (180,),
+    "repeats": (180,),
+    "eth": (180,),
 }
 TARGETS = (0.9, 0.95)
 # For each set with peers: the probe's backbone and size, the best that fit the time.
@@ -30,7 +30,7 @@ PROBES = {
     "luma": (CONVNEXT, 224),
 }
 # AutoGluon trains ConvNeXt on 4 photos a second, so it is tried on the smallest set.
-AUTOGLUON_TRIES_CONVNEXT = {"luma-60"}
+AUTOGLUON_TRIES_CONVNEXT = {"luma-180"}
 LAYERS = ("average", "blend", "level2", "level3")
 
 
@@ -166,7 +166,7 @@ def main(
     for table in (ablation, precision):
         print(markdown([table(case) for case in cases.values()]))
     print(
-        markdown([evidence(cases[name]) for name in ("grocery-60", "repeats-60") if name in cases])
+        markdown([evidence(cases[name]) for name in ("grocery-60", "repeats-180") if name in cases])
     )
     if grocery:
         print("Pseudo-labels:", cases["grocery-600"].pseudo_labelled())
@@ -177,7 +177,7 @@ def main(
     if grocery and caltech:
         print("Non-food photos:", cases["grocery-600"].strangers(data["caltech"]))
     if eth:
-        print("ETH-80, one view:", percent(cases["eth-60"].test("test-one-view")["accuracy"]))
+        print("ETH-80, one view:", percent(cases["eth-180"].test("test-one-view")["accuracy"]))
     if data.keys() & PROBES.keys():
         plot(list(cases.values()), autogluon_python, work / "accuracy.png")
 

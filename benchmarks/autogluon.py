@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import PEERS, kept, timed
+from taxostack_core.runtime.pace import matrix_pace
 
 MOBILENET, CONVNEXT = "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in22k"
 RESNET = "resnet50.a1_in1k"
@@ -17,7 +18,9 @@ def autogluon(python: Path, data: Path, seconds: int, backbone: str) -> dict[str
 
     def measure() -> dict[str, Any]:
         shutil.rmtree(model, ignore_errors=True)
-        fit = timed(python, SCRIPT, "fit", model, data / "train.csv", backbone, seconds)
+        # Its schedule must end with the time. A Zen 5 has a third of the Zen 3's pace.
+        slowness = max(3 * matrix_pace(), 1)
+        fit = timed(python, SCRIPT, "fit", model, data / "train.csv", backbone, seconds, slowness)
         scores = timed(python, SCRIPT, "predict", model, data / "test.csv")
         return scores | fit | {"backbone": backbone, "model": str(model)}
 

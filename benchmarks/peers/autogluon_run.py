@@ -1,6 +1,6 @@
 """AutoGluon MultiModal, run by the Python of its own environment. Prints one line of JSON.
 
-autogluon_run.py fit MODEL TRAIN.csv BACKBONE SECONDS
+autogluon_run.py fit MODEL TRAIN.csv BACKBONE SECONDS [SLOWNESS]
 autogluon_run.py predict MODEL TEST.csv
 """
 
@@ -13,7 +13,7 @@ import pandas as pd
 from autogluon.multimodal import MultiModalPredictor
 from PIL import Image
 
-# Learning rate, batch, and roughly the 224-pixel photos it trains on in a second on two cores.
+# Learning rate, batch, and roughly the 224-pixel photos it trains on in a second on a Zen 5.
 RECIPES = {
     "mobilenetv3_large_100.ra_in1k": (1e-3, 32, 25),
     "resnet50.a1_in1k": (1e-3, 16, 5),
@@ -32,7 +32,9 @@ def inputs_of(table: pd.DataFrame) -> pd.DataFrame:
     return inputs
 
 
-def fit(model: str, manifest: str, backbone: str, seconds: str) -> dict[str, float]:
+def fit(
+    model: str, manifest: str, backbone: str, seconds: str, slowness: str = "1"
+) -> dict[str, float]:
     """With its defaults, a short CPU run would end while the learning rate is still warming up."""
     table = pd.read_csv(manifest)
     photos = inputs_of(table).assign(label=table.label).drop_duplicates()
@@ -52,7 +54,7 @@ def fit(model: str, manifest: str, backbone: str, seconds: str) -> dict[str, flo
             "optim.lr": learning_rate / 5,
             "optim.lr_mult": 10,
         }
-    epochs = rate * int(seconds) / len(photos)
+    epochs = rate / float(slowness) * int(seconds) / len(photos)
     predictor = MultiModalPredictor("label", path=model, verbosity=0)
     predictor.fit(
         photos,
