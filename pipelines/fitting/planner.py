@@ -14,6 +14,7 @@ from pipelines.fitting.backbones import (
     LARGE,
     LAST_STAGE_FROZEN,
     MAIN,
+    MOBILENET,
     QUICK,
     RESNET18,
     Step,
@@ -34,6 +35,8 @@ SLACK, GUESS_DOUBT = 1.1, 1.25  # Margins on measured speeds, and on guessed one
 # First guesses (see runtime/pace.py): to export and quantise ConvNeXt-T, and to train ResNet-18 on
 # a 224-pixel photo.
 PREPARING_SECONDS, TRAINING_SECONDS = 9, 0.06
+MOBILENET_SPEED = 2  # In training, beside ResNet-18's.
+RESNET_EPOCHS = 3  # By judgement. Within one, it is four points behind a MobileNet of equal time.
 # ConvNeXt-T takes about as long over a 224-pixel photo as int8 products of this size.
 PHOTO_GIGAFLOPS = 15
 # A download that takes more than this share of the limit has shrunk the plan.
@@ -242,12 +245,15 @@ class Planner:
             return
         size = max(self.side, min(2 * self.side, 64))
         seconds = SMALL_NETWORK_SHARE * min((224 - self.side) / 128, 1) * self._left(plan)
+        examples = seconds / (TRAINING_SECONDS * (size / 224) ** 2 * matrix_pace())
         # Part of an epoch already beats a frozen trunk, but not a title.
-        examples = self.photos if plan.text_seconds else MANY_PHOTOS
-        if seconds > examples * TRAINING_SECONDS * (size / 224) ** 2 * matrix_pace():
+        if examples < (self.photos if plan.text_seconds else MANY_PHOTOS / MOBILENET_SPEED):
+            return
+        spec = self._spec(Step(MOBILENET), max(size, 64))
+        if examples > RESNET_EPOCHS * self.photos:
             spec = self._spec(Step(RESNET18), size)
-            plan.networks = [_tuned(spec, mode="holdout", from_head=False)]
-            plan.network_seconds = seconds
+        plan.networks = [_tuned(spec, mode="holdout", from_head=False)]
+        plan.network_seconds = seconds
 
     def _add_tuning(self, plan: Plan, trunk: Backbone) -> None:
         """A CPU can afford only the last blocks, on cached input."""

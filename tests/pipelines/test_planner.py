@@ -106,11 +106,12 @@ def test_a_thinned_fit_keeps_small_classes_and_what_was_taught(small, tmp_path, 
 @pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
 def test_many_small_photos_of_any_size_get_a_network(side):
     (network,) = plan_for(35_000, side, time_limit=1200).networks
-    assert (network.name, network.mode) == (RESNET18, "holdout") and network.size >= side
+    assert network.mode == "holdout" and network.size >= side
 
 
-def test_a_short_fit_on_many_thumbnails_still_trains_a_network():
-    assert [network.name for network in plan_for(60_000, 28, time_limit=120).networks] == [RESNET18]
+@pytest.mark.parametrize(("limit", "name"), [(120, MOBILENET), (600, MOBILENET), (1200, RESNET18)])
+def test_many_thumbnails_get_the_network_that_the_time_can_train(limit, name):
+    assert [network.name for network in plan_for(60_000, 28, time_limit=limit).networks] == [name]
 
 
 def test_a_fit_stops_when_a_trial_leaves_nothing_to_gain(tmp_path, monkeypatch):
