@@ -103,10 +103,13 @@ def test_a_thinned_fit_keeps_small_classes_and_what_was_taught(small, tmp_path, 
     assert not model.card.added_items and "were thinned" in "".join(model.card.summary.notes)
 
 
-@pytest.mark.parametrize("side", [28, 64, 65, 80, 112])
-def test_many_small_photos_of_any_size_get_a_network(side):
+@pytest.mark.parametrize(
+    ("side", "name"),
+    [(28, RESNET18), (64, RESNET18), (65, RESNET18), (80, RESNET18), (112, MOBILENET)],
+)
+def test_many_small_photos_of_any_size_get_a_network(side, name):
     (network,) = plan_for(35_000, side, time_limit=1200).networks
-    assert network.mode == "holdout" and network.size >= side
+    assert (network.name, network.mode) == (name, "holdout") and network.size >= side
 
 
 @pytest.mark.parametrize(("limit", "name"), [(120, MOBILENET), (600, MOBILENET), (1200, RESNET18)])

@@ -1,8 +1,6 @@
 """Many cores, several GPUs, macOS and slim Linux, as far as this machine can act them out."""
 
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,7 +98,7 @@ print(os.environ["HF_HUB_ETAG_TIMEOUT"])
     assert python("-c", script).stdout.split() == ["{1}", "86400"]
 
 
-def test_a_process_that_decodes_photos_starts_without_the_heavy_libraries():
+def test_a_process_that_decodes_photos_starts_without_the_heavy_libraries(python):
     check = "import sys, taxostack_core.photos.reading; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", check], text=True).split()
+    loaded = python("-c", check).stdout.split()
     assert "numpy" in loaded and not {"pandas", "pydantic", "rich"} & set(loaded)
