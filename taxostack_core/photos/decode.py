@@ -13,6 +13,7 @@ from taxostack_core.errors import NO_MEMORY, UnreadablePhoto
 from taxostack_core.limits import MAX_PIXELS
 from taxostack_core.photos.formats import FORMATS, is_heif, orientation
 from taxostack_core.photos.pillow import Image, ImageCms, Png
+from taxostack_core.photos.resizing import REDUCING_GAP, is_reduced, resized
 from taxostack_core.runtime.allocator import return_freed_memory
 from taxostack_core.runtime.budget import Budget
 
@@ -26,8 +27,6 @@ PIXELS_AT_ONCE = Budget(MAX_PIXELS)
 PIXELS_KEPT_BY_A_THREAD = 2**24
 # These decoders hold whole copies of their own: WebP's two canvases and a frame, beside Pillow's.
 COPIES = {"WEBP": 4, "AVIF": 4, "HEIF": 4, "JPEG2000": 4}
-# Averaging stops at three times the final size. Pillow's docs call that as good as resampling all.
-REDUCING_GAP = 3
 PREMULTIPLIED = {"LA": "La", "RGBA": "RGBa"}
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -153,18 +152,17 @@ def _lacks_only_end_marker(data: bytes, allowance: float) -> bool:
 
 def _finished(image: Image.Image, size: int | None, square: bool) -> Image.Image:
     profile, turn = image.info.get("icc_profile"), orientation(image)
-    upright = width, height = image.size[::-1] if turn in SIDEWAYS else image.size
+    upright = target = image.size[::-1] if turn in SIDEWAYS else image.size
     if size and square:
-        width = height = size
+        target = size, size
     elif size:
         width, height = (max(side * size // max(upright), 1) for side in upright)
-    is_large = math.prod(upright) > TILE_SIDE**2
-    is_reduced = max(upright) >= 2 * REDUCING_GAP * max(width, height)
-    if is_large and is_reduced and (turn in TO_UPRIGHT or not _is_plain(image)):
-        image = _resized_by_tiles(image, turn, upright, (width, height))
+        target = width, height
+    is_large = math.prod(upright) > TILE_SIDE**2 and is_reduced(upright, target)
+    if is_large and (turn in TO_UPRIGHT or not _is_plain(image)):
+        image = _resized_by_tiles(image, turn, upright, target)
     else:
-        image = _eight_bit(_turned(image, turn), _full_scale(image))
-        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=REDUCING_GAP)
+        image = resized(_eight_bit(_turned(image, turn), _full_scale(image)), target)
     return _srgb_on_white(image, profile if isinstance(profile, bytes) else None)
 
 

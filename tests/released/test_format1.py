@@ -21,6 +21,7 @@ from pipelines.command_line.app import run_command
 from pipelines.fitting.state import Level1
 from pipelines.model.card import ModelCard
 from taxostack_core.config import EvidenceSettings
+from taxostack_core.photos import resizing
 from tests.support import QUICK, kinds, manifest, units
 
 
@@ -39,9 +40,13 @@ def released(tmp_path, monkeypatch):
         ("recipe", "recipe", {"scores": ["data/text-test.parquet"]}),
     ],
 )
-def test_a_classifier_answers_as_it_did(released, name, run, options):
-    model = taxostack.load(run, "cpu")
+def test_a_classifier_answers_as_it_did(released, name, run, options, monkeypatch):
     expected = pd.read_csv(f"answers/{name}.csv", dtype={"id": str}, keep_default_na=False)
+    # The release resized with Pillow. SIMD rounds a few pixels apart, which can tip a tree's split.
+    best = taxostack.load(run, "cpu").predict("data/test.csv", **options)
+    pd.testing.assert_frame_equal(best, expected[best.columns], atol=0.025)
+    monkeypatch.setattr(resizing, "HAS_SIMD", False)
+    model = taxostack.load(run, "cpu")
     rows = model.predict("data/test.csv", top_k=3, **options)
     pd.testing.assert_frame_equal(rows, expected, atol=5e-3)
     layers = json.loads(Path(f"answers/{name}.json").read_text())
