@@ -5,6 +5,7 @@ prefetching loader, mixed precision, channels last, cuDNN's autotuner and the fu
 """
 
 import json
+import multiprocessing
 import time
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -70,6 +71,8 @@ def plain_loader(manifest: Path, network: torch.nn.Module, on_gpu: bool) -> Iter
 
 def plain_rate(manifest: Path, backbone: str, epochs: int = 0) -> float:
     """Predicts, or with epochs trains."""
+    # Under Python 3.14's default, each of the loader's workers would import torch on the clock.
+    multiprocessing.set_start_method("fork", force=True)
     device, is_training = pick_device(), epochs > 0
     on_gpu = device.type == "cuda"
     layout = torch.channels_last if on_gpu else torch.contiguous_format
